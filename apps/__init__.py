@@ -1,0 +1,1 @@
+"""Whole programs, written on the public API alone."""

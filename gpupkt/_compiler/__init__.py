@@ -1,0 +1,1 @@
+"""Turns Python stages into code for a device."""

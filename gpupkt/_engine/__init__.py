@@ -1,0 +1,1 @@
+"""The native packet path: batches, the port interface, executors and the worker loop."""

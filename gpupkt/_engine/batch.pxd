@@ -1,0 +1,42 @@
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+
+# Arrays with one entry a packet. All of a batch's packets come from one source.
+cdef struct Batch:
+    int count
+    # Whether each handle is an rte_mbuf pointer. If so, the source fills in nothing else until it is
+    # asked to: stages read the mbuf themselves, so the core need not touch it.
+    bint mbufs
+    uint64_t* handle  # what the source needs in order to take the buffer back
+    uint8_t** data
+    uint32_t* length  # bytes captured
+    uint32_t* wire_length
+    int64_t* time  # nanoseconds since 1970
+    uint16_t* link_type  # a pcap LINKTYPE_ number: how to read the first layer
+    int32_t* verdict  # an output's number or a negative code; see gpupkt/_verdict.py
+    int64_t received_at  # when the first packet arrived, which stands for `time` in a batch of mbufs
+
+
+cdef enum:
+    LINK_ETHERNET = 1
+    LINK_MESSAGE = 147  # LINKTYPE_USER0: a payload with no headers
+
+
+cdef class BatchStorage:
+    cdef Batch batch
+    cdef readonly int capacity
+    cdef readonly object memory
+
+
+cdef inline void append(
+    Batch* batch, uint64_t handle, uint8_t* data, uint32_t length, uint32_t wire_length, int64_t time,
+    uint16_t link_type,
+) noexcept nogil:
+    cdef int i = batch.count
+    batch.handle[i] = handle
+    batch.data[i] = data
+    batch.length[i] = length
+    batch.wire_length[i] = wire_length
+    batch.time[i] = time
+    batch.link_type[i] = link_type
+    batch.count = i + 1

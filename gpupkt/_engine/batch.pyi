@@ -1,0 +1,6 @@
+from gpupkt._engine.memory import Memory
+
+class BatchStorage:
+    capacity: int
+    memory: Memory
+    def __init__(self, capacity: int) -> None: ...

@@ -1,0 +1,20 @@
+"""The memory behind a batch's arrays."""
+
+from gpupkt._engine.memory cimport Memory
+
+
+cdef class BatchStorage:
+    """Owns the arrays of one batch, in a single block that can be registered with CUDA."""
+
+    def __init__(self, int capacity):
+        cdef size_t n = (capacity + 63) // 64 * 64  # so that every array starts on a cache line
+        cdef Memory memory = Memory(n * (3 * 8 + 3 * 4 + 2))
+        self.capacity = capacity
+        self.memory = memory
+        self.batch.handle = <uint64_t*>memory.base
+        self.batch.data = <uint8_t**>(self.batch.handle + n)
+        self.batch.time = <int64_t*>(self.batch.data + n)
+        self.batch.length = <uint32_t*>(self.batch.time + n)
+        self.batch.wire_length = self.batch.length + n
+        self.batch.verdict = <int32_t*>(self.batch.wire_length + n)
+        self.batch.link_type = <uint16_t*>(self.batch.verdict + n)

@@ -1,0 +1,33 @@
+from cpython.pythread cimport PyThread_type_lock
+
+from gpupkt._engine.batch cimport Batch
+
+cdef enum:
+    END = -2  # from Source.receive: no packet will ever come again
+    REFUSED = -2  # from Sink.send: the packet at `first` can never be sent; `refusal` says why
+
+
+cdef class Source:
+    cdef readonly bint live  # packets are lost, not held, while nobody receives
+    cdef readonly bint mbufs  # handles are rte_mbuf pointers
+    cdef readonly long lendable  # the most packets that may be out at once; 0 for no fixed limit
+
+    cdef int receive(self, Batch* batch, int limit) except -1 nogil
+    cdef int release(self, Batch* batch) except -1 nogil
+    cdef void idle(self) noexcept nogil
+
+    # Only a source of mbufs needs these.
+    cdef void measure(self, Batch* batch) noexcept nogil
+    cdef int describe(self, Batch* batch) except -1 nogil
+    cdef bint unshare(self, Batch* batch, int index) noexcept nogil
+
+
+cdef class Sink:
+    cdef readonly bint live  # a full sink may stay full, so the engine drops rather than waits for ever
+    cdef readonly bint mbufs  # it sends a batch of mbufs as it is, and then owns those that it took
+    cdef readonly list reasons  # the drop reasons of refused packets
+    cdef int refusal  # an index into `reasons`
+    cdef PyThread_type_lock lock  # held by the worker that is sending
+
+    cdef int send(self, Batch* batch, int first) except -1 nogil
+    cdef int flush(self) except -1 nogil

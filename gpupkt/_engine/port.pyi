@@ -1,0 +1,13 @@
+class Source:
+    live: bool
+    mbufs: bool
+    lendable: int
+    def regions(self) -> list[tuple[int, int]]: ...
+    def missed(self) -> int: ...
+    def progress(self) -> tuple[int, int] | None: ...
+
+class Sink:
+    live: bool
+    mbufs: bool
+    reasons: list[str]
+    def unsent(self) -> tuple[int, int]: ...

@@ -1,0 +1,102 @@
+"""The C-level interface between the engine and every port: a source and a sink.
+
+Methods run on a worker's thread without the GIL, and none may block for more than a few milliseconds
+unless a disk makes it. One that fails takes the GIL and raises a gpupkt error, which ends the run.
+"""
+
+from cpython.pythread cimport PyThread_allocate_lock, PyThread_free_lock
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+
+
+cdef class Source:
+    """One receive queue, used by one worker. It lends buffers and gets each of them back.
+
+    Buffers may have any alignment. If the port was opened with `Use.writes`, stages write to them, so
+    no two lent packets may share bytes. Mbufs are the exception: see `unshare`.
+    """
+
+    cdef int receive(self, Batch* batch, int limit) except -1 nogil:
+        """Appends up to `limit` packets to the batch and returns how many: 0 if none is ready, or END.
+
+        A call that raises must append nothing, so deliver the good packets first and raise on the next.
+        """
+        return END
+
+    cdef int release(self, Batch* batch) except -1 nogil:
+        """Takes back the buffers of `batch.handle[:batch.count]`, of which there is at least one.
+
+        Batches come back whole and in order, less any mbufs that a sink took.
+        """
+        return 0
+
+    cdef void idle(self) noexcept nogil:
+        """Called when there is nothing to do. It may wait a millisecond or so for a packet."""
+        sched_yield()
+
+    cdef void measure(self, Batch* batch) noexcept nogil:
+        """Fills in `length` from the mbufs."""
+
+    cdef int describe(self, Batch* batch) except -1 nogil:
+        """Fills in `data`, `length`, `wire_length`, `time` and `link_type` from the mbufs.
+
+        The bytes of a chain are joined in scratch memory that lasts until the next call.
+        """
+        return 0
+
+    cdef bint unshare(self, Batch* batch, int index) noexcept nogil:
+        """Replaces an mbuf whose bytes others can see with a private copy. False if there is no buffer."""
+        return True
+
+    def regions(self):
+        """The (address, size) of all memory that buffers can lie in now, in whole pages.
+
+        The engine registers them with CUDA, and asks again when a packet lies outside them. They stay
+        mapped until the port closes.
+        """
+        return []
+
+    def missed(self):
+        """How many packets were lost before receipt since the port opened."""
+        return 0
+
+    def progress(self):
+        """(done, total) in any one unit, or None if the end is unknown. Any thread may ask."""
+        return None
+
+
+cdef class Sink:
+    """One send queue. Workers that share it take turns."""
+
+    def __cinit__(self):
+        self.reasons = []
+        self.lock = PyThread_allocate_lock()
+        if not self.lock:
+            raise MemoryError
+
+    def __dealloc__(self):
+        if self.lock:
+            PyThread_free_lock(self.lock)
+
+    cdef int send(self, Batch* batch, int first) except -1 nogil:
+        """Sends packets from index `first` on, in order, and returns how many: 0 while full, or REFUSED.
+
+        Unless both the sink and the batch have `mbufs` set, every array is filled in and the sink must
+        be done with the bytes when it returns. A call that raises must have taken nothing.
+        """
+        return batch.count - first
+
+    cdef int flush(self) except -1 nogil:
+        """Pushes on what `send` buffered, and returns how much it still holds, in any unit.
+
+        Called whenever a worker has nothing to do, and at the end of a run until it returns 0.
+        """
+        return 0
+
+    def unsent(self):
+        """The (packets, bytes) that `send` took but that never left, asked after the last `flush`.
+
+        The report moves them from sent to dropped.
+        """
+        return 0, 0

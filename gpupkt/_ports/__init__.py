@@ -1,0 +1,1 @@
+"""Everything that packets come from or go to, one module a kind."""

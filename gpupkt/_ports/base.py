@@ -1,0 +1,68 @@
+"""What a pipeline knows of a port."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from gpupkt._engine.port import Sink, Source
+
+
+class MbufLayout(NamedTuple):
+    """Byte offsets of the `rte_mbuf` fields that stages read, taken from DPDK's headers."""
+
+    buf_addr: int
+    data_off: int
+    refcnt: int
+    nb_segs: int
+    ol_flags: int
+    pkt_len: int
+    data_len: int
+    next: int
+    attached: int  # not an offset: the ol_flags bits, as a signed number, of an indirect or external buffer
+
+
+@dataclass(frozen=True)
+class Use:
+    """What a pipeline is about to do with a port."""
+
+    receive: bool
+    send: bool
+    writes: bool  # stages may change the bytes of received packets
+    in_flight: int  # packets that a worker would like to hold at once: a few hundred on a CPU, more on a GPU
+    gpu: int | None  # the CUDA device that stages run on
+    inputs: tuple[Port, ...]  # all of the pipeline's inputs; they are open before any port that only sends
+
+
+class Port:
+    """Somewhere that packets come from or go to.
+
+    Making a port only checks its settings. Each run opens it, starts it and closes it.
+    """
+
+    _can_receive = True
+    _can_send = True
+    _mbuf_layout: MbufLayout | None = None  # set if its sources lend mbufs
+    _path: Path | None = None  # set if it is a file, so that no output overwrites an input
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._when_full: str | None = None  # "wait" or "drop", from the `full` option
+        self._sources: list[Source] = []  # one for each receive queue
+        self._sinks: list[Sink] = []  # worker N sends to sink N modulo their number
+        self._link_type = 1  # of an open input's packets, as far as is known before the first
+        self._warnings: list[str] = []  # for the report
+
+    def _open(self, use: Use) -> None:
+        """Sets `_sources` and `_sinks`. It destroys nothing yet, since another port may fail to open."""
+        raise NotImplementedError
+
+    def _start(self) -> None:
+        """Called once every port is open and the device is ready, just before the workers start."""
+
+    def _close(self) -> None:
+        """Frees what `_open` took. It follows every `_open`, even a failed one, after all buffers are back."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"

@@ -1,0 +1,48 @@
+"""Finds the port that a string names."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+
+from gpupkt._errors import suggest
+from gpupkt._ports.base import Port
+from gpupkt._ports.options import Options
+
+# Each scheme's module and class, imported when first used. The class is called with (target, options).
+_SCHEMES = {
+    "gen": ("gen", "GeneratorPort"),
+    "null": ("null", "NullPort"),
+    "dpdk": ("dpdk", "DevicePort"),
+    "ring": ("dpdk", "RingPort"),
+}
+_FILES = ("capture", "CapturePort")
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9]*):(//)?(.*)", re.DOTALL)
+
+
+def parse_port(text: str) -> Port:
+    """The port that `text` names, checked but not opened."""
+    address, _, query = text.partition("?")
+    match = _SCHEME.fullmatch(address)
+    scheme = match[1] if match else None
+    if scheme not in _SCHEMES and os.path.exists(text):
+        match, address, query = None, text, ""
+    options = Options(text, query)
+    if match and scheme in _SCHEMES:
+        (module, kind), target = _SCHEMES[scheme], match[3]
+    elif match and (match[2] or not (".pcap" in address or os.path.exists(address))):
+        raise options.error(
+            f"unknown kind of port {scheme!r}{suggest(match[1].lower(), _SCHEMES)}; the kinds are "
+            f"{', '.join(name + ':' for name in _SCHEMES)}, and a file of this name is written ./{address}"
+        )
+    elif not address:
+        raise options.error("it names no file and no kind of port")
+    else:
+        (module, kind), target = _FILES, address
+    port: Port = getattr(importlib.import_module(f"gpupkt._ports.{module}"), kind)(target, options)
+    port.name = options.text("name", port.name)
+    port._when_full = options.choice("full", None, ("wait", "drop"))
+    options.refuse_unknown()
+    return port
