@@ -1,0 +1,144 @@
+"""Splits route lines into records. It reads prefixes itself, and asks Python once about each next hop."""
+
+from libc.stdint cimport uint8_t, uint64_t
+from libc.string cimport memchr, memcmp, memcpy, memset
+
+from gpupkt._routes.record cimport Record
+
+
+cdef extern from "<arpa/inet.h>" nogil:
+    enum:
+        AF_INET
+        AF_INET6
+        INET6_ADDRSTRLEN
+    int inet_pton(int family, const char* text, void* address)
+
+cdef extern from "<strings.h>" nogil:
+    int strncasecmp(const char* a, const char* b, size_t size)
+
+cdef extern from "<endian.h>" nogil:
+    uint64_t be64toh(uint64_t value)
+
+
+cdef struct Span:
+    const char* start
+    const char* end
+
+
+cdef inline bint is_blank(char letter) noexcept:
+    return letter == c" " or c"\t" <= letter <= c"\r"
+
+
+cdef inline void trim(Span* text) noexcept:
+    while text.start < text.end and is_blank(text.start[0]):
+        text.start += 1
+    while text.start < text.end and is_blank((text.end - 1)[0]):
+        text.end -= 1
+
+
+cdef inline Span take_word(Span* text) noexcept:
+    cdef Span word = Span(text.start, text.start)
+    while word.end < text.end and not is_blank(word.end[0]):
+        word.end += 1
+    text.start = word.end
+    trim(text)
+    return word
+
+
+cdef inline const char* find(Span text, char letter) noexcept:
+    """Where `letter` first is, or else the end."""
+    cdef const char* found = <const char*>memchr(text.start, letter, text.end - text.start)
+    return found if found else text.end
+
+
+cdef inline bint is_word(Span word, const char* known, Py_ssize_t size) noexcept:
+    return word.end - word.start == size and strncasecmp(word.start, known, size) == 0
+
+
+cdef inline bint same(Span a, Span b) noexcept:
+    return a.end - a.start == b.end - b.start and memcmp(a.start, b.start, a.end - a.start) == 0
+
+
+cdef str decode(Span text):
+    return text.start[:text.end - text.start].decode()
+
+
+cdef bint read_prefix(Span word, Record* record) noexcept:
+    """Whether `word` is ADDRESS or ADDRESS/LENGTH, with no host bits set."""
+    cdef Span address = Span(word.start, find(word, c"/"))
+    cdef Py_ssize_t size = address.end - address.start
+    cdef char text[INET6_ADDRSTRLEN]
+    if size >= INET6_ADDRSTRLEN or find(address, 0) < address.end:
+        return False
+    memcpy(text, address.start, size)
+    text[size] = 0
+
+    cdef bint six = find(address, c":") < address.end
+    cdef uint64_t halves[2]
+    memset(halves, 0, sizeof(halves))
+    if inet_pton(AF_INET6 if six else AF_INET, text, halves) != 1:
+        return False
+
+    cdef int bits = 128 if six else 32
+    cdef int length = bits
+    cdef const char* digit = address.end + 1
+    if address.end < word.end:
+        if not 1 <= word.end - digit <= 3:
+            return False
+        length = 0
+        while digit < word.end:
+            if not c"0" <= digit[0] <= c"9":
+                return False
+            length = length * 10 + digit[0] - c"0"
+            digit += 1
+        if length > bits:
+            return False
+
+    record.high, record.low = be64toh(halves[0]), be64toh(halves[1])
+    record.length, record.version = <uint8_t>length, 6 if six else 4
+    if length < 64:
+        return record.high << length == 0 and record.low == 0
+    return length == 128 or record.low << (length - 64) == 0
+
+
+def scan(bytes text, Py_ssize_t line, Record[::1] records, reader):
+    """Fills `records` from UTF-8 `text`, whose first line has the number `line`, and returns how many."""
+    cdef const char* start = text
+    cdef Span unread = Span(start, start + len(text))
+    cdef Span rest, word
+    cdef Span last_rest = Span(start, start)
+    cdef Record* record
+    cdef Py_ssize_t count = 0
+    cdef bint blackhole, last_blackhole = False
+    cdef int hop = -1
+
+    line -= 1
+    while unread.start < unread.end:
+        line += 1
+        rest = Span(unread.start, find(unread, c"\n"))
+        unread.start = rest.end + 1
+        rest.end = find(rest, c"#")
+        trim(&rest)
+        if rest.start == rest.end:
+            continue
+        if count == records.shape[0]:
+            raise IndexError("more lines than records")
+        record = &records[count]
+        count += 1
+
+        word = take_word(&rest)
+        blackhole = is_word(word, b"blackhole", 9)
+        if blackhole:
+            word = take_word(&rest)
+        if is_word(word, b"default", 7):
+            record.high = record.low = record.length = record.version = 0
+        elif not read_prefix(word, record):
+            raise reader.bad_prefix(decode(word), line)
+
+        if hop < 0 or blackhole != last_blackhole or not same(rest, last_rest):
+            hop = reader.hop_index(decode(rest), blackhole, line)
+            last_rest, last_blackhole = rest, blackhole
+        record.hop, record.line = hop, line
+        if record.version == 0:
+            record.version = reader.default_version(hop)
+    return count
