@@ -1,0 +1,97 @@
+"""What rings and Ethernet devices have in common: mbufs go in and come out in bursts."""
+
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport INT32_MAX, UINT32_MAX
+
+from gpupkt._errors import InputError
+from gpupkt.dpdk._errors import whole
+
+from gpupkt.dpdk._mbuf cimport Mbuf, adopt
+from gpupkt.dpdk._rte cimport RTE_MBUF_MAX_NB_SEGS, rte_pktmbuf_free_bulk
+
+cdef enum:
+    BURST = 256
+
+
+cdef class Channel(Resource):
+    def __cinit__(self):
+        self.longest = UINT32_MAX
+        self.most_segments = RTE_MBUF_MAX_NB_SEGS
+
+    def __repr__(self):
+        return f"<{type(self).__name__} {self.name}>"
+
+    def _claim(self, bint sending):
+        """Holds one direction, for `put` or for `take`."""
+        if self.exclusive[sending] and self.claims[sending]:
+            verb = "sending to" if sending else "receiving from"
+            raise InputError(f"a pipeline or another thread is already {verb} {self!r}")
+        self._hold()
+        self.claims[sending] += 1
+
+    def _unclaim(self, bint sending):
+        self.claims[sending] -= 1
+        self._let_go()
+
+    cdef unsigned take(self, rte_mbuf** mbufs, unsigned limit) noexcept nogil:
+        """Fetches up to `limit` mbufs, and returns how many."""
+        return 0
+
+    cdef unsigned put(self, rte_mbuf** mbufs, unsigned count) noexcept nogil:
+        """Takes over as many of the mbufs as there is room for, and returns how many."""
+        return 0
+
+    cdef void reclaim(self) noexcept nogil:
+        """Returns to their pools the mbufs that have been sent."""
+
+    cdef void discard_waiting(self) noexcept nogil:
+        cdef rte_mbuf* mbufs[BURST]
+        cdef unsigned count = self.take(mbufs, BURST)
+        while count:
+            rte_pktmbuf_free_bulk(mbufs, count)
+            count = self.take(mbufs, BURST)
+
+    cdef list take_objects(self, limit):
+        cdef rte_mbuf* burst[BURST]
+        cdef unsigned left = whole("limit", limit, 0, INT32_MAX), count, i
+        mbufs = []
+        self._claim(False)
+        try:
+            while left and (count := self.take(burst, min(left, <unsigned>BURST))):
+                for i in range(count):
+                    mbufs.append(adopt(burst[i]))
+                left -= count
+        finally:
+            self._unclaim(False)
+        return mbufs
+
+    cdef unsigned put_objects(self, mbufs) except? 0:
+        cdef list objects = list(mbufs)
+        cdef unsigned moved = 0, taken = 0, count, i
+        cdef Mbuf mbuf
+        cdef rte_mbuf** pointers = NULL
+        self._claim(True)
+        try:
+            pointers = <rte_mbuf**>PyMem_Calloc(len(objects), sizeof(rte_mbuf*))
+            if not pointers:
+                raise MemoryError
+            # Each object gives up its pointer first, so one that is listed twice is noticed.
+            for item in objects:
+                if not isinstance(item, Mbuf):
+                    raise TypeError(f"expected an Mbuf, not {type(item).__name__}")
+                mbuf = item
+                if not can_carry(self, mbuf.get()):
+                    raise InputError(f"{self!r} cannot carry {mbuf!r}: it takes {self._limits()}")
+                pointers[moved], mbuf.pointer = mbuf.pointer, NULL
+                moved += 1
+            while taken < moved and (count := self.put(pointers + taken, moved - taken)):
+                taken += count
+        finally:
+            for i in range(taken, moved):
+                (<Mbuf>objects[i]).pointer = pointers[i]
+            PyMem_Free(pointers)
+            self._unclaim(True)
+        return taken
+
+    def _limits(self):
+        return f"{self.shortest:,} to {self.longest:,} bytes in at most {self.most_segments:,} segments"

@@ -1,0 +1,31 @@
+"""DPDK's device strings, such as `net_pcap0,rx_pcap=in.pcap` and `0000:3b:00.0`."""
+
+from __future__ import annotations
+
+import re
+
+from gpupkt._errors import InputError
+from gpupkt.dpdk._errors import c_string
+
+_PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", re.IGNORECASE)
+
+
+class Devargs:
+    """A device's name, as DPDK spells it, and the arguments for its driver."""
+
+    def __init__(self, text: str) -> None:
+        name, comma, arguments = text.partition(",")
+        name = name.removeprefix("pci:").removeprefix("vdev:")
+        if not name:
+            raise InputError("no device is named; write a PCI address or a virtual device such as net_null0")
+        c_string("a device's name", name, 63)
+        c_string("a device string", text, 4095)
+        address = _PCI_ADDRESS.fullmatch(name)
+        self.pci = address is not None
+        self.name = f"{address[1] or '0000'}:{address[2]}".lower() if address else name
+        self.text = self.name + comma + arguments
+        self.arguments = dict(pair.partition("=")[::2] for pair in arguments.split(",") if pair)
+
+    def is_of(self, driver: str) -> bool:
+        """Whether this is a virtual device of a driver such as "ring". DPDK knows each by two prefixes."""
+        return self.name.startswith((f"net_{driver}", f"eth_{driver}"))

@@ -1,0 +1,120 @@
+"""DPDK's environment abstraction layer, which starts once in a process."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import shlex
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Self
+
+from gpupkt._errors import InputError, RunError
+from gpupkt.dpdk import _runtime
+from gpupkt.dpdk._devargs import Devargs
+from gpupkt.dpdk._errors import c_string, check
+from gpupkt.dpdk._flags import default_flags, is_present
+from gpupkt.dpdk._resource import close_all
+
+# DPDK's control functions are not safe to call from two threads at once.
+control = threading.RLock()
+# The PCI devices of ports that exist but may not be open yet: whichever port starts EAL must allow for them.
+expected: weakref.WeakSet[Devargs] = weakref.WeakSet()
+# The devices that our own flags made EAL probe, and that are therefore ours to remove.
+probed_for_us: set[str] = set()
+
+_flags: tuple[str, ...] | None = None
+_failure: str | None = None
+
+
+class EAL:
+    """Starts DPDK, unless it is running already. Every other class does so when first used.
+
+    `flags` are EAL's command-line flags, and replace the defaults. Without them, those in the environment
+    variable GPUPKT_EAL are used, if any. Flags other than the running EAL's are an error.
+    """
+
+    def __init__(self, flags: Sequence[str] | None = None) -> None:
+        if isinstance(flags, str):
+            raise InputError(f"EAL's flags are a list of words, such as {flags.split()!r}")
+        with control:
+            self._flags = _flags if _flags is not None else _start(flags)
+        if flags is not None and tuple(flags) != self._flags:
+            raise InputError(
+                f"EAL starts once in a process, and is already running with: {shlex.join(self._flags)}"
+            )
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """The flags that EAL started with."""
+        return self._flags
+
+    @property
+    def version(self) -> str:
+        """DPDK's version, such as "22.11.11"."""
+        return _runtime.VERSION
+
+    def close(self) -> None:
+        """Closes every port, ring and pool. EAL itself stays, since DPDK cannot start it again."""
+        with control:
+            close_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"EAL({list(self._flags)!r})"
+
+
+def start_for(device: Devargs) -> None:
+    """Makes sure of an EAL that can drive the device."""
+    if device.pci:
+        if not is_present(device):
+            raise InputError(f"this machine has no PCI device {device.name}")
+        expected.add(device)
+    EAL()
+    if device.pci and not _runtime.has_pci():
+        raise InputError(
+            f"PCI device {device.name} cannot be used, because EAL is already running with --no-pci: "
+            "name the device before any other use of DPDK, or give EAL's flags in GPUPKT_EAL"
+        )
+
+
+def _start(given: Sequence[str] | None) -> tuple[str, ...]:
+    global _flags, _failure
+    if _failure:
+        raise RunError(f"EAL has one try in a process, and that failed: {_failure}")
+    if given is None:
+        given = _from_environment()
+    pci = [device for device in expected if is_present(device)] if given is None else []
+    flags = tuple(default_flags(pci) if given is None else given)
+    for flag in flags:
+        c_string("an EAL flag", flag, 1 << 16)
+    if not any(flag.startswith("--log-level") for flag in given or ()):
+        _runtime.capture_log()
+    result = _runtime.initialize(flags)
+    try:
+        check(result, f"start DPDK with `{shlex.join(flags)}`")
+    except (InputError, RunError) as problem:
+        _failure = str(problem)
+        raise
+    _flags = flags
+    probed_for_us.update(device.name for device in pci)
+    atexit.register(_close_at_exit, os.getpid())
+    return flags
+
+
+def _from_environment() -> list[str] | None:
+    try:
+        return shlex.split(os.environ.get("GPUPKT_EAL", "")) or None
+    except ValueError as problem:
+        raise InputError(f"cannot read GPUPKT_EAL: {problem}") from None
+
+
+def _close_at_exit(owner: int) -> None:
+    if os.getpid() == owner:  # a forked child shares DPDK's memory with its parent, and must leave it alone
+        close_all()

@@ -1,0 +1,1 @@
+cdef void* driver_function(str driver, str name) except NULL

@@ -1,0 +1,94 @@
+"""The C side of DPDK's environment abstraction layer: its start, its log and its driver libraries."""
+
+import os
+
+from libc.stdio cimport _IONBF, FILE, ftell, rewind, setvbuf
+from libc.stdlib cimport calloc
+from libc.string cimport strdup
+from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
+
+from gpupkt._errors import InputError
+
+from gpupkt.dpdk._rte cimport (
+    RTE_EAL_PMD_PATH, rte_eal_has_pci, rte_eal_init, rte_errno, rte_openlog_stream, rte_version,
+)
+
+
+cdef extern from "<stdio.h>" nogil:
+    FILE* stdout
+    FILE* stderr
+    FILE* fmemopen(void* buffer, size_t size, const char* mode)
+
+
+cdef extern from "<dlfcn.h>" nogil:
+    ctypedef struct Dl_info:
+        const char* dli_fname
+
+    int dladdr(const void* address, Dl_info* info)
+
+
+cdef char[4096] log_text
+cdef FILE* log = NULL
+
+VERSION = rte_version().decode().removeprefix("DPDK ")
+DRIVER_DIRECTORY = os.fsdecode(RTE_EAL_PMD_PATH)
+
+
+def capture_log():
+    """Sends DPDK's messages to a buffer, from which errors quote them."""
+    global log
+    log = fmemopen(log_text, sizeof(log_text), "w")
+    if not log:
+        raise MemoryError
+    setvbuf(log, NULL, _IONBF, 0)
+    rte_openlog_stream(log)
+
+
+def take_log():
+    """The lines that DPDK has logged since the last call, as many as the buffer held."""
+    if not log:
+        return []
+    text = log_text[:max(ftell(log), 0)].decode(errors="replace")
+    rewind(log)
+    return [line for raw in text.splitlines() if (line := raw.strip("\0 "))]
+
+
+def initialize(flags):
+    """Calls rte_eal_init. Returns 0 or a negative errno."""
+    global stdout
+    words = [b"gpupkt", *map(os.fsencode, flags)]
+    cdef int count = len(words), result
+    cdef char** argv = <char**>calloc(count + 1, sizeof(char*))  # never freed: EAL keeps pointers into it
+    if not argv:
+        raise MemoryError
+    for i, word in enumerate(words):
+        argv[i] = strdup(word)
+        if not argv[i]:
+            raise MemoryError
+    cores = os.sched_getaffinity(0)
+    cdef FILE* output = stdout
+    with nogil:
+        stdout = stderr  # EAL prints its usage with printf, and standard output may be carrying packets
+        result = -rte_errno if rte_eal_init(count, argv) < 0 else 0
+        stdout = output
+    os.sched_setaffinity(0, cores)  # EAL pins the thread that starts it
+    return result
+
+
+def has_pci():
+    return bool(rte_eal_has_pci())
+
+
+cdef void* driver_function(str driver, str name) except NULL:
+    """A function from the library of a driver, which has the same version suffix as EAL's own."""
+    cdef Dl_info eal
+    cdef void* library = NULL
+    cdef void* function = NULL
+    if dladdr(<void*>rte_eal_init, &eal):
+        file = os.path.basename(<bytes>eal.dli_fname).replace(b"eal", driver.encode())
+        library = dlopen(file, RTLD_NOW)
+    if library:
+        function = dlsym(library, name.encode())
+    if not function:
+        raise InputError(f"DPDK's {driver} driver (librte_{driver}) is not installed")
+    return function
