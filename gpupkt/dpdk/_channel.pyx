@@ -21,16 +21,17 @@ cdef class Channel(Resource):
     def __repr__(self):
         return f"<{type(self).__name__} {self.name}>"
 
-    def _claim(self, bint sending):
+    def _claim(self, sending):
         """Holds one direction, for `put` or for `take`."""
-        if self.exclusive[sending] and self.claims[sending]:
+        cdef int side = 1 if sending else 0
+        if self.exclusive[side] and self.claims[side]:
             verb = "sending to" if sending else "receiving from"
             raise InputError(f"a pipeline or another thread is already {verb} {self!r}")
         self._hold()
-        self.claims[sending] += 1
+        self.claims[side] += 1
 
-    def _unclaim(self, bint sending):
-        self.claims[sending] -= 1
+    def _unclaim(self, sending):
+        self.claims[1 if sending else 0] -= 1
         self._let_go()
 
     cdef unsigned take(self, rte_mbuf** mbufs, unsigned limit) noexcept nogil:

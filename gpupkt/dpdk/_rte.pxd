@@ -110,8 +110,9 @@ cdef extern from "<rte_mbuf.h>" nogil:
         rte_mbuf* next
         rte_mbuf_ext_shared_info* shinfo
 
-    bint RTE_MBUF_CLONED(const rte_mbuf* mbuf)
-    bint RTE_MBUF_HAS_EXTBUF(const rte_mbuf* mbuf)
+    # These give high bits of ol_flags, which a bint would lose.
+    uint64_t RTE_MBUF_CLONED(const rte_mbuf* mbuf)
+    uint64_t RTE_MBUF_HAS_EXTBUF(const rte_mbuf* mbuf)
 
     rte_mempool* rte_pktmbuf_pool_create(
         const char* name, unsigned count, unsigned cache, uint16_t private, uint16_t room, int socket
