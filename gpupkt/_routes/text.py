@@ -6,19 +6,14 @@ import codecs
 import importlib
 import io
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 
 from gpupkt._errors import InputError
 
 # The first bytes of each kind of compressed file, and the module that opens it.
-_COMPRESSIONS = {
-    b"\x1f\x8b": "gzip",
-    b"BZh": "bz2",
-    b"\xfd7zXZ\0": "lzma",
-    b"\x28\xb5\x2f\xfd": "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
-}
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
+_ZSTD = b"\x28\xb5\x2f\xfd"
 _PIECE = 1 << 20
 
 
@@ -31,6 +26,8 @@ def read_text(path: str | os.PathLike[str]) -> Iterator[str]:
             start = stream.peek(6)
         except OSError as problem:
             raise InputError(f"cannot read {name}: {problem.strerror}") from None
+        if start.startswith(_ZSTD):
+            raise InputError(f"cannot read {name}: it is compressed with zstd; unpack it with zstd -d")
         try:
             for magic, module in _COMPRESSIONS.items():
                 if start.startswith(magic):
