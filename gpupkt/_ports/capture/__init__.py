@@ -1,0 +1,5 @@
+"""Capture files and pipes: pcap and pcapng, in and out."""
+
+from gpupkt._ports.capture.port import CapturePort
+
+__all__ = ["CapturePort"]

@@ -1,0 +1,82 @@
+"""Compressed captures: a thread unpacks them into a pipe, which is read like any other."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import importlib
+import io
+import os
+import select
+import threading
+
+# For the first bytes of each kind of file: its name, and the standard library's module for it.
+_KINDS = {b"\x1f\x8b": ("gzip", "gzip"), b"BZh": ("bzip2", "bz2"), b"\xfd7zX": ("xz", "lzma")}
+_STEP = 1 << 16
+
+
+def compression_of(head: bytes) -> tuple[str, str] | None:
+    return next((kind for magic, kind in _KINDS.items() if head.startswith(magic)), None)
+
+
+class Decompressor:
+    """Unpacks `source`, from which `head` was already read. The result comes out of `fd`.
+
+    `cut` and `problem` are final once `fd` has reached its end.
+    """
+
+    def __init__(self, source: int, head: bytes, kind: tuple[str, str]) -> None:
+        self.name = kind[0]
+        self.cut = False
+        self.problem: Exception | None = None
+        self.packed = _Packed(source, head)
+        self._unpacked = importlib.import_module(kind[1]).open(self.packed)
+        self.fd, self._pipe = os.pipe()
+        with contextlib.suppress(OSError):  # a small pipe is only slower
+            fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+        self._thread = threading.Thread(target=self._feed, name=f"gpupkt-{self.name}", daemon=True)
+        self._thread.start()
+
+    def _feed(self) -> None:
+        try:
+            while not self.packed.abandoned and (data := memoryview(self._unpacked.read1(_STEP))):
+                while data:
+                    data = data[os.write(self._pipe, data) :]
+        except EOFError:
+            self.cut = True
+        except Exception as problem:  # each module has errors of its own; the reader raises it
+            self.problem = problem
+        finally:
+            os.close(self._pipe)
+
+    def close(self) -> None:
+        self.packed.abandoned = True
+        while os.read(self.fd, _STEP):  # frees a blocked write, with no SIGPIPE
+            pass
+        self._thread.join()
+        os.close(self.fd)
+
+
+class _Packed(io.RawIOBase):
+    """The compressed bytes, as a file whose reader can be called away from a quiet pipe."""
+
+    def __init__(self, fd: int, head: bytes) -> None:
+        self.abandoned = False
+        self.total = len(head)
+        self._fd, self._head = fd, head
+        self._poll = select.poll()
+        self._poll.register(fd, select.POLLIN)
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1, /) -> bytes:
+        if self._head:
+            data, self._head = self._head[:size], self._head[size:]
+            return data
+        while not self.abandoned:
+            if self._poll.poll(50):
+                data = os.read(self._fd, size)
+                self.total += len(data)
+                return data
+        return b""

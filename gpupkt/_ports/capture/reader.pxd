@@ -1,0 +1,25 @@
+from libc.stdint cimport uint64_t
+
+from gpupkt._engine.batch cimport Batch
+from gpupkt._engine.port cimport Source
+from gpupkt._ports.capture.window cimport Window
+
+
+cdef class Reader(Source):
+    cdef object stream
+    cdef Window window
+    cdef readonly int link_type  # of the first interface, or -1
+    cdef bint swapped
+    cdef bint has_header
+    cdef bint finished
+    cdef size_t need  # bytes that `parse` wants at the window's start in order to go on
+    cdef uint64_t skipping  # bytes that are still to be passed over
+    cdef uint64_t skipped_from  # the offset of the record that they belong to, until it is over; or 0
+    cdef bint damaged
+    cdef char cause[160]
+
+    cdef void parse(self, Batch* batch, int until) noexcept nogil
+    cdef void advance(self, Batch* batch, int until) noexcept nogil
+    cdef bint damage(self, const char* cause, unsigned long first, unsigned long second) noexcept nogil
+    cdef bint too_long(self, unsigned long length) noexcept nogil
+    cdef int check(self) except -1

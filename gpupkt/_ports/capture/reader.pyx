@@ -1,0 +1,100 @@
+"""What reading pcap and pcapng have in common: lending packets, and how an input ends."""
+
+from libc.stdio cimport snprintf
+
+from gpupkt._engine.port cimport END
+from gpupkt._ports.capture.formats cimport MAX_PACKET
+from gpupkt._ports.capture.poll cimport POLLIN, ready
+
+
+cdef class Reader(Source):
+    """The packets of an `InputStream`. A subclass supplies `parse`."""
+
+    def __init__(self, stream, size_t in_flight):
+        self.stream = stream
+        self.window = Window(stream.fd, stream.may_block, stream.head, in_flight)
+        self.link_type = -1
+
+    def read_header(self):
+        """Waits for the file's header, and reads on to the first packet if that is there already."""
+        cdef Batch nothing
+        nothing.count = 0
+        while True:
+            with nogil:
+                self.advance(&nothing, 0)
+            self.check()
+            if self.has_header:
+                return
+            if self.window.ended:
+                raise self.stream.damaged(self.window.total, "it ends inside its file header")
+            self.stream.wait()
+
+    cdef void parse(self, Batch* batch, int until) noexcept nogil:
+        """Consumes whole records, and stops before a packet once the batch has `until`.
+
+        It sets `need` if it stops for want of bytes, and `skipping` to have some passed over. At a bad
+        record it calls `damage` and stays there.
+        """
+
+    cdef void advance(self, Batch* batch, int until) noexcept nogil:
+        cdef size_t passed
+        cdef int before = batch.count
+        while not self.damaged:
+            passed = min(self.skipping, self.window.end - self.window.start)
+            self.window.start += passed
+            self.skipping -= passed
+            self.need = 1 if self.skipping else 0
+            if not self.skipping:
+                self.parse(batch, until)
+            if batch.count > before:
+                self.window.lent = batch.handle[batch.count - 1]
+            if self.need and not self.window.fill(self.need):
+                return
+            if not self.need and not self.skipping:
+                return
+
+    cdef int receive(self, Batch* batch, int limit) except -1 nogil:
+        cdef int before = batch.count
+        if self.finished:
+            return END
+        self.advance(batch, before + limit)
+        if batch.count > before or not (self.damaged or (self.need and self.window.ended)):
+            return batch.count - before
+        with gil:
+            self.check()
+            self.finished = True
+            if self.skipped_from:
+                self.stream.end(self.skipped_from)
+            else:
+                self.stream.end(self.window.offset() if self.window.start < self.window.end else None)
+        return END
+
+    cdef int release(self, Batch* batch) except -1 nogil:
+        self.window.returned = batch.handle[batch.count - 1]
+        return 0
+
+    cdef void idle(self) noexcept nogil:
+        if self.window.ended or ready(self.window.fd, POLLIN, 1):
+            Source.idle(self)
+
+    cdef bint damage(self, const char* cause, unsigned long first, unsigned long second) noexcept nogil:
+        """Notes what is wrong with the record at the window's start, as a printf format. Returns False."""
+        snprintf(self.cause, sizeof(self.cause), cause, first, second)
+        self.damaged = True
+        return False
+
+    cdef bint too_long(self, unsigned long length) noexcept nogil:
+        return self.damage("a packet claims %lu captured bytes, and the limit is %lu", length, MAX_PACKET)
+
+    cdef int check(self) except -1:
+        if self.damaged:
+            raise self.stream.damaged(self.window.offset(), self.cause.decode())
+        if self.window.error:
+            raise self.stream.unreadable(self.window.total, self.window.error)
+        return 0
+
+    def regions(self):
+        return [self.window.memory.region]
+
+    def progress(self):
+        return self.stream.progress(self.window.total)

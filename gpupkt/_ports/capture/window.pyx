@@ -1,0 +1,69 @@
+"""The part of a file or pipe that is in memory. Packets are lent straight from it."""
+
+from libc.errno cimport EAGAIN, EINTR, errno
+from libc.string cimport memcpy, memmove
+from posix.unistd cimport read
+
+from gpupkt._ports.capture.formats cimport MAX_RECORD
+from gpupkt._ports.capture.poll cimport POLLIN, ready
+
+cdef enum:
+    CHUNK = 128 << 10  # of one read: it is still in the core's own cache when stages and the output get to it
+    SLACK = 256  # after the ring, for a kernel that loads whole lines
+    BYTES_A_PACKET = 2048
+    LARGEST = 128 << 20
+
+
+cdef class Window:
+    """A ring that `read` fills, sized for `in_flight` full frames. `head` was already read from `fd`.
+
+    It goes back to its front as early as it can, so it touches only about twice the bytes that are lent.
+    """
+
+    def __init__(self, int fd, bint may_block, bytes head, size_t in_flight):
+        self.memory = Memory(min(max(in_flight * BYTES_A_PACKET, <size_t>2 * MAX_RECORD), <size_t>LARGEST))
+        self.base, self.size = self.memory.base, self.memory.size - SLACK
+        self.fd, self.may_block = fd, may_block
+        self.total = self.end = len(head)
+        memcpy(self.base, <char*>head, self.end)
+
+    cdef bint fill(self, size_t need) noexcept nogil:
+        """Reads on, towards `need` bytes in one piece at `start`. False for want of data or room."""
+        if self.ended:
+            return False
+        cdef size_t room = self.make_room(max(need, self.end - self.start + CHUNK))
+        if not room or (self.may_block and not ready(self.fd, POLLIN, 0)):
+            return False
+        cdef ssize_t got = read(self.fd, self.base + self.end, room)
+        if got > 0:
+            self.end += got
+            self.total += got
+        elif got == 0:
+            self.ended = True
+        elif errno != EINTR and errno != EAGAIN:
+            self.ended, self.error = True, errno
+        return got > 0
+
+    cdef size_t make_room(self, size_t span) noexcept nogil:
+        """How many bytes may be read to `end`, if `span` bytes are wanted at `start`."""
+        cdef size_t free_front
+        if self.returned == self.lent:
+            self.wrap()
+            self.returned = self.lent = self.lap
+        elif self.returned >= self.lap:
+            free_front = self.returned - self.lap
+            if free_front >= span and (free_front >= self.end - free_front or self.start + span > self.size):
+                self.wrap()
+        cdef size_t limit = self.size if self.returned >= self.lap else self.returned + self.size - self.lap
+        return min(self.start + span, limit) - self.end
+
+    cdef void wrap(self) noexcept nogil:
+        if self.start:
+            memmove(self.base, self.base + self.start, self.end - self.start)
+            self.end -= self.start
+            self.start = 0
+            self.lap += self.size
+
+    cdef uint64_t offset(self) noexcept nogil:
+        """Where `start` lies in the input."""
+        return self.total - (self.end - self.start)

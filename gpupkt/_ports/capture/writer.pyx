@@ -1,0 +1,111 @@
+"""What writing pcap and pcapng have in common: the buffer, and the count of what never left it."""
+
+from libc.errno cimport EAGAIN, EINTR, errno
+from libc.string cimport memcpy
+from posix.unistd cimport write
+
+from gpupkt._engine.port cimport REFUSED
+from gpupkt._ports.capture.formats cimport MAX_PACKET, MAX_RECORD
+from gpupkt._ports.capture.poll cimport POLLOUT, ready
+
+
+cdef class Writer(Sink):
+    """Packets into an `OutputStream`. A subclass supplies `introduce`, `encode` and `record_at`."""
+
+    def __init__(self, stream):
+        self.stream = stream
+        self.fd, self.may_block, self.largest_write = stream.fd, stream.may_block, stream.largest_write
+        self.reasons = ["over_1_mib"]
+        self.buffer = Memory(MAX_RECORD)
+        self.enough = 256 << 10  # the kernel's copy then reads it from the core's own cache
+        self.snap_length = 262144  # what tcpdump writes, and libpcap's most for Ethernet
+
+    cdef int introduce(self, uint16_t link_type) except -1:
+        """Puts the headers that must come before the first packet of a link type, and marks it `known`."""
+        raise NotImplementedError
+
+    cdef int encode(self, Batch* batch, int first) noexcept nogil:
+        """Buffers packets and says how many. It stops at `enough`, a new link type or a packet too long."""
+        return 0
+
+    cdef Extent record_at(self, size_t at) noexcept:
+        """Measures the record at this offset in the buffer."""
+        return Extent(self.filled - at, -1)
+
+    cdef int put(self, bytes record) except -1:
+        memcpy(self.buffer.base + self.filled, <char*>record, len(record))
+        self.filled += len(record)
+        self.has_header = True
+        return 0
+
+    cdef int send(self, Batch* batch, int first) except -1 nogil:
+        if first == batch.count:
+            return 0
+        if batch.length[first] > MAX_PACKET:
+            self.refusal = 0
+            return REFUSED
+        if (self.filled >= self.enough or self.error) and self.drain():
+            return 0
+        if not self.known[batch.link_type[first]]:
+            with gil:
+                self.introduce(batch.link_type[first])
+        cdef int taken = self.encode(batch, first)
+        if self.clamped and not self.warned:
+            self.warned = True
+            with gil:
+                self.stream.clamped()
+        return taken
+
+    cdef int flush(self) except -1 nogil:
+        return 0 if self.error else self.drain()
+
+    cdef int drain(self) except -1 nogil:
+        """Writes as much of the buffer as the output takes now, and returns how many bytes are left."""
+        cdef ssize_t done
+        cdef int patience = 1  # milliseconds
+        while self.written < self.filled and not self.error:
+            if self.may_block and not ready(self.fd, POLLOUT, patience):
+                return self.filled - self.written
+            patience = 0
+            done = write(
+                self.fd, self.buffer.base + self.written, min(self.filled - self.written, self.largest_write)
+            )
+            if done >= 0:
+                self.written += done
+            elif errno == EAGAIN:
+                return self.filled - self.written
+            elif errno != EINTR:
+                self.error = errno
+        if self.error:
+            with gil:
+                raise self.stream.unwritable(self.error)
+        self.flushed += self.filled
+        self.filled = self.written = 0
+        return 0
+
+    def write_empty(self, uint16_t link_type):
+        """Makes an output that got no packet a valid capture."""
+        self.introduce(link_type)
+        self.drain()
+
+    cdef tuple survey(self):
+        """The packets and bytes that are not wholly written, and where the last whole record ends."""
+        cdef size_t at = 0, whole = 0, packets = 0, captured = 0
+        cdef Extent record
+        while at < self.filled:
+            record = self.record_at(at)
+            at += record.size
+            if at <= self.written:
+                whole = at
+            elif record.length >= 0:
+                packets += 1
+                captured += record.length
+        return packets, captured, self.flushed + whole
+
+    def unsent(self):
+        return self.survey()[:2]
+
+    def cut_at(self):
+        """If a failed write left part of a record in the output, where that record begins. Else None."""
+        whole = self.survey()[2]
+        return whole if whole < self.flushed + self.written else None
