@@ -1,0 +1,41 @@
+"""Packets laid out in memory for `ReplaySource`."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gpupkt._engine.memory import Memory
+
+_LINE = 64
+
+
+class PacketSet:
+    """Zeroed room for packets of the given lengths, each starting on a cache line, for the caller to fill.
+
+    `link_type` may be one number for all. With no `time`, packets are stamped as they are received.
+    """
+
+    def __init__(
+        self,
+        length: ArrayLike,
+        link_type: ArrayLike,
+        wire_length: ArrayLike | None = None,
+        time: ArrayLike | None = None,
+    ) -> None:
+        self.length = np.array(length, np.uint32)
+        self.wire_length = self.length if wire_length is None else np.array(wire_length, np.uint32)
+        self.link_type = np.full(len(self.length), link_type, np.uint16)
+        self.time = None if time is None else np.array(time, np.int64)
+        slots = (self.length.astype(np.uint64) + (_LINE - 1)) // _LINE * _LINE
+        self.offset = np.cumsum(slots) - slots
+        self.size = int(slots.sum())
+        self.memory = Memory(self.size + _LINE)  # so that even an empty last packet lies inside it
+
+    def __len__(self) -> int:
+        return len(self.length)
+
+    def rows(self) -> NDArray[np.uint8]:
+        """The bytes of packets that all have one length, as a (packets, length) view."""
+        slots = np.frombuffer(memoryview(self.memory), np.uint8, self.size).reshape(len(self), -1)
+        return slots[:, : self.length[0]]
