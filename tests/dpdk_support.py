@@ -1,0 +1,70 @@
+"""Helpers for the DPDK tests."""
+
+import ctypes
+import gc
+import os
+import random
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from support import need_dpdk
+
+
+def library(name):
+    """One of the DPDK libraries that this process has loaded, for calls that bypass gpupkt."""
+    paths = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+    return ctypes.CDLL(next(path for path in paths if f"/librte_{name}.so" in path))
+
+
+def pool_usage():
+    """The mbufs in use in every pool of the process, by DPDK's own count."""
+    mempool = library("mempool")
+    counts = []
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+    def visit(pool, _):
+        counts.append(mempool.rte_mempool_in_use_count(ctypes.c_void_p(pool)))
+
+    mempool.rte_mempool_walk(visit, None)
+    return counts
+
+
+@pytest.fixture(name="dpdk")
+def dpdk_fixture():
+    """gpupkt.dpdk. Whatever the test leaves open is closed, and then no mbuf may be in use."""
+    module = need_dpdk()
+    with module.EAL():
+        yield module
+    if any(pool_usage()):
+        gc.collect()
+    assert not any(pool_usage())
+
+
+def frames(lengths, seed=1):
+    """Ethernet frames of an experimental type, with random contents."""
+    generator = random.Random(seed)
+    header = bytes.fromhex("020000000001 020000000002 88b5")
+    return [(header + generator.randbytes(length))[:length] for length in lengths]
+
+
+def drain(ring):
+    return [bytes(mbuf) for mbuf in ring.dequeue_burst(ring.capacity)]
+
+
+def run_python(code, *arguments, **environment):
+    """Runs a script in a process of its own, which gets an EAL of its own."""
+    need_dpdk()
+    inherited = {key: value for key, value in os.environ.items() if key != "GPUPKT_EAL"}
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
+        env=inherited | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert result.returncode == 0, result.stderr
+    return result
