@@ -234,6 +234,11 @@ cdef class EthernetPort(Channel):
         if self.queued:
             eth.rte_eth_tx_done_cleanup(self.id, 0, 0)
 
+    def _prime(self):
+        """Polls once and keeps what comes, since a memif client has no buffers on offer until it does."""
+        if self.queued and not self.early_count:
+            self.early_first, self.early_count = 0, self.burst(self.early, SMALLEST_BURST)
+
     def receive(self, limit=32):
         """Up to `limit` of the packets that have arrived. It does not wait."""
         return self.take_objects(limit)

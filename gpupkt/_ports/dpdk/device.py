@@ -68,6 +68,7 @@ class DevicePort(MbufPort):
             time.sleep(0.01)
         for source in self._sources:
             if isinstance(source, DeviceSource):
+                self._device._prime()
                 source.restart_count()
 
     def _add(self, use: Use) -> EthernetPort:
