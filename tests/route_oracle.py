@@ -1,0 +1,39 @@
+"""Longest-prefix matching done another way than gpupkt's trie, with nothing but Python and NumPy."""
+
+import gzip
+import socket
+
+import numpy as np
+
+from support import shared_data
+
+
+def internet_prefixes():
+    """The IPv4 prefixes of a full Internet table: their text, addresses and lengths."""
+    with gzip.open(shared_data("routes/bart_prefixes.txt.gz"), "rt") as file:
+        texts = [line for line in file.read().split() if ":" not in line]
+    parts = [text.split("/") for text in texts]
+    networks = np.frombuffer(b"".join(socket.inet_aton(address) for address, _ in parts), ">u4")
+    return texts, networks.astype(np.int64), np.array([int(length) for _, length in parts])
+
+
+def longest_match(networks, lengths, addresses):
+    """For each address, the index of the longest prefix that holds it, or -1: a search for each length."""
+    best = np.full(len(addresses), -1)
+    for length in np.unique(lengths):
+        indices = np.flatnonzero(lengths == length)
+        indices = indices[np.argsort(networks[indices])]
+        wanted = addresses >> (32 - length) << (32 - length)
+        nearest = indices[np.searchsorted(networks[indices], wanted).clip(max=len(indices) - 1)]
+        best = np.where(networks[nearest] == wanted, nearest, best)
+    return best
+
+
+def probes(networks, lengths, count, seed=1):
+    """Addresses in sixths: random ones, and those within, at both ends of and just outside some prefixes."""
+    random = np.random.default_rng(seed)
+    some = random.integers(len(networks), size=-(-count // 6))
+    first, size = networks[some], 1 << (32 - lengths[some])
+    anywhere = random.integers(1 << 32, size=len(some))
+    kinds = [anywhere, first + random.integers(size), first, first + size - 1, first - 1, first + size]
+    return np.stack(kinds, axis=1).ravel()[:count] % (1 << 32)
