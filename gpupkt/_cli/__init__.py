@@ -1,0 +1,29 @@
+"""The `gpupkt` command."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import warnings
+from typing import Any
+
+from gpupkt._cli.commands import app
+from gpupkt._errors import Error, InputError, PipelineWarning
+
+
+def main() -> None:
+    """Runs a command, and exits with 0 if it is done, 2 for bad usage or input, and 1 for a failure."""
+    # A shell starts background jobs with SIGINT ignored, so that one is set too.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    warnings.simplefilter("always", PipelineWarning)
+    warnings.showwarning = _show_warning
+    try:
+        app(prog_name="gpupkt")
+    except Error as problem:
+        print(f"gpupkt: error: {problem}", file=sys.stderr)
+        sys.exit(2 if isinstance(problem, InputError) else 1)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"gpupkt: warning: {message}", file=sys.stderr)

@@ -1,0 +1,63 @@
+"""Runs a command's pipeline and reports on it."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from gpupkt._cli.files import STANDARD, check_files, is_stdout, writes_stdout
+from gpupkt._cli.options import RunOptions
+from gpupkt._cli.progress import progress_bar
+from gpupkt._errors import Error, RunError
+
+if TYPE_CHECKING:
+    from gpupkt._pipeline import Pipeline
+    from gpupkt._report import Report
+
+
+def run(
+    build: Callable[..., Pipeline],
+    options: RunOptions,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    reads: Sequence[Path] = (),
+) -> None:
+    """Runs the pipeline that `build(**options.settings)` makes.
+
+    `inputs` and `outputs` are its port strings, and `reads` the other files that it is made from.
+    """
+    check_files(inputs, outputs, reads, options.json)
+    stdout_taken = writes_stdout(outputs) or (options.json is not None and is_stdout(options.json))
+    stream = sys.stderr if stdout_taken else sys.stdout
+    pipeline = build(**options.settings)
+    try:
+        with progress_bar(pipeline):
+            report = pipeline.run(count=options.count, duration=options.duration)
+    except Error as problem:
+        if problem.report is not None:
+            _show(problem.report, stream, options.json)
+        raise
+    _show(report, stream, options.json)
+
+
+def _show(report: Report, stream: TextIO, json_path: Path | None) -> None:
+    try:
+        try:
+            print(report, file=stream, flush=True)
+        finally:
+            if json_path is not None:
+                _write_json(json.dumps(report.to_dict(), indent=2) + "\n", json_path)
+    except BrokenPipeError:
+        raise  # the reader has left, as `head` does; typer exits without a message
+    except OSError as problem:
+        raise RunError(f"cannot write the report: {problem.strerror}") from None
+
+
+def _write_json(text: str, path: Path) -> None:
+    if path == STANDARD:
+        print(text, end="", flush=True)
+    else:
+        path.write_text(text)
