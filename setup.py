@@ -30,7 +30,9 @@ def pkg_config(option: str, packages: list[str]) -> list[str] | None:
 
 def extension(source: Path) -> Extension | None:
     path = source.as_posix()
-    packages = [name for prefix, names in SYSTEM_LIBRARIES.items() if path.startswith(prefix) for name in names]
+    packages = [
+        name for prefix, names in SYSTEM_LIBRARIES.items() if path.startswith(prefix) for name in names
+    ]
     cflags, libs = pkg_config("--cflags", packages), pkg_config("--libs", packages)
     if cflags is None or libs is None:
         return None
@@ -54,7 +56,12 @@ setup(
         [found for source in sorted(Path("gpupkt").rglob("*.pyx")) if (found := extension(source))],
         build_dir="build/cython",
         nthreads=jobs,
-        compiler_directives={"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True},
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "cdivision": True,
+        },
     ),
     options={"build_ext": {"parallel": jobs}},
 )

@@ -1,1 +1,31 @@
 """Packet pipelines written in Python that run on the CPU or an NVIDIA GPU."""
+
+from gpupkt._addresses import ipv4, ipv6, mac
+from gpupkt._errors import CompileError, Error, InputError, PipelineWarning, RunError
+from gpupkt._packet import Packet
+from gpupkt._pipeline import Pipeline
+from gpupkt._ports.packets import Collector
+from gpupkt._report import Report
+from gpupkt._routes import RouteTable
+from gpupkt._stage import Setup, Stage, stage
+from gpupkt._table import Table
+
+__all__ = [
+    "Collector",
+    "CompileError",
+    "Error",
+    "InputError",
+    "Packet",
+    "Pipeline",
+    "PipelineWarning",
+    "Report",
+    "RouteTable",
+    "RunError",
+    "Setup",
+    "Stage",
+    "Table",
+    "ipv4",
+    "ipv6",
+    "mac",
+    "stage",
+]

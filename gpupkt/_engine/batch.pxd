@@ -40,3 +40,21 @@ cdef inline void append(
     batch.time[i] = time
     batch.link_type[i] = link_type
     batch.count = i + 1
+
+
+cdef inline uint64_t total_length(Batch* batch, int first, int end) noexcept nogil:
+    cdef uint64_t total = 0
+    cdef uint32_t* length = batch.length
+    cdef int i
+    for i in range(first, end):
+        total += length[i]
+    return total
+
+
+cdef inline void hand_back(Batch* batch, int first, int end, Batch* unsent) noexcept nogil:
+    """Appends mbufs to those that go back to their source. Other buffers go back as a whole batch."""
+    cdef int i
+    if batch.mbufs:
+        for i in range(first, end):
+            unsent.handle[unsent.count + i - first] = batch.handle[i]
+        unsent.count += end - first

@@ -18,3 +18,15 @@ cdef class BatchStorage:
         self.batch.wire_length = self.batch.length + n
         self.batch.verdict = <int32_t*>(self.batch.wire_length + n)
         self.batch.link_type = <uint16_t*>(self.batch.verdict + n)
+
+    def addresses(self):
+        """Where each array is, by its name."""
+        return {
+            "handle": <size_t>self.batch.handle,
+            "data": <size_t>self.batch.data,
+            "length": <size_t>self.batch.length,
+            "wire_length": <size_t>self.batch.wire_length,
+            "time": <size_t>self.batch.time,
+            "link_type": <size_t>self.batch.link_type,
+            "verdict": <size_t>self.batch.verdict,
+        }

@@ -1,0 +1,41 @@
+"""Fills in a function's arguments in a way that Numba can compile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+FILENAME = "<gpupkt binding>"
+
+
+def bind(
+    function: Callable[..., Any],
+    before: Sequence[Any],
+    parameters: Sequence[str],
+    after: Sequence[Any],
+    keywords: Mapping[str, Any],
+) -> FunctionType:
+    """A plain function of `parameters` that calls `function(*before, *parameters, *after, **keywords)`."""
+    scope: dict[str, Any] = {"__name__": function.__module__, "_function": function}
+
+    def refer(value: Any) -> str:
+        name = f"_bound{len(scope)}"
+        scope[name] = value
+        return name
+
+    arguments = [*map(refer, before), *parameters, *map(refer, after)]
+    arguments += [f"{key}={refer(value)}" for key, value in keywords.items()]
+    source = f"lambda {', '.join(parameters)}: _function({', '.join(arguments)})"
+    bound: FunctionType = eval(compile(source, FILENAME, "eval"), scope)
+    bound.__name__ = bound.__qualname__ = function.__name__
+    return bound
+
+
+def bind_self(method: MethodType) -> FunctionType:
+    """A bound method as a plain function."""
+    function: Any = method.__func__
+    parameters = function.__code__.co_varnames[1 : function.__code__.co_argcount]
+    bound = bind(function, (method.__self__,), parameters, (), {})
+    bound.__defaults__ = function.__defaults__
+    return bound

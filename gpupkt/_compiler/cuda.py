@@ -1,0 +1,201 @@
+"""Compiles a group of stages to a cubin. This needs no GPU, and no other module imports `numba.cuda`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterator
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+if not hasattr(np, "row_stack"):  # numba-cuda 0.30 refers to it, and NumPy 2.5 removed it
+    vars(np)["row_stack"] = np.vstack
+
+from cuda.bindings import nvjitlink
+from llvmlite import ir
+from numba import cuda
+from numba.core import cgutils, types
+from numba.cuda import dispatcher, extending
+from numba.cuda.core import imputils, rewrites
+from numba.cuda.core import ir as numba_ir
+from numba.cuda.core.compiler_lock import global_compiler_lock
+
+from gpupkt._compiler.geometry import BLOCK
+from gpupkt._compiler.intrinsics import INT, action
+from gpupkt._compiler.kernel import make_kernel
+from gpupkt._compiler.numba_types import I8, I32, I64
+from gpupkt._compiler.symbols import DESCRIPTOR_WORDS, DESCRIPTORS, ENTRY
+from gpupkt._compiler.target import Target
+from gpupkt._compiler.wrapper import Group, Launch, Step
+
+GLOBAL, SHARED = 1, 3  # address spaces
+WORDS = types.UniTuple(INT, 4)
+VOID = ir.VoidType()
+
+
+def ptx(builder: Any, result: Any, text: str, constraints: str, *args: Any, pure: bool = False) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.asm(kind, text, constraints, args, side_effect=not pure)
+
+
+def nvvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.nvvm.{name}"), args)
+
+
+def tile(builder: Any, offset: Any, size: int) -> Any:
+    """A pointer into the block's shared memory."""
+    memory = builder.module.globals.get("gpupkt_tiles")
+    if memory is None:
+        memory = ir.GlobalVariable(builder.module, ir.ArrayType(I8, 0), "gpupkt_tiles", SHARED)
+        memory.linkage, memory.align = "external", 16
+    byte = builder.gep(memory, [I32(0), builder.trunc(offset, I32)])
+    return builder.bitcast(byte, ir.IntType(8 * size).as_pointer(SHARED))
+
+
+class Cuda(Target):
+    name = "cuda"
+    extending, imputils, ir, rewrites = extending, imputils, numba_ir, rewrites
+    options = {"forceinline": True}  # noqa: RUF012
+    address_space = GLOBAL
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.intrinsics |= _warp_intrinsics()
+
+    def jit(self, function: FunctionType) -> Any:
+        return cuda.jit(device=True, **self.options)(function)
+
+    def descriptor(self, builder: Any, index: int) -> Any:
+        return ptx(builder, I64, f"ld.const.u64 $0, [{DESCRIPTORS}+{8 * index}];", "=l", pure=True)
+
+    def multiply(self, builder: Any, a: Any, b: Any) -> Any:
+        return ptx(builder, a.type, "mul.rn.f64 $0, $1, $2;", "=d,d,d", a, b, pure=True)
+
+    def load_line(self, builder: Any, address: Any, size: int) -> Any:
+        if size == 8:  # tiles are aligned to four bytes only
+            high = self.load_line(builder, builder.add(address, I64(4)), 4)
+            return builder.or_(self.load_line(builder, address, 4), builder.shl(high, I64(32)))
+        return builder.zext(builder.load(tile(builder, address, size)), I64)
+
+    def load_head(self, builder: Any, address: Any, size: int) -> Any:
+        value = I32(0)
+        for i in range(size):
+            byte = builder.load(tile(builder, builder.add(address, I64(i)), 1))
+            value = builder.or_(builder.shl(value, I32(8)), builder.zext(byte, I32))
+        return builder.zext(value, I64)
+
+    def store_head(self, builder: Any, address: Any, size: int, value: Any) -> Any:
+        for i in range(size):
+            byte = builder.trunc(builder.lshr(value, I64(8 * (size - 1 - i))), I8)
+            stored = builder.store(byte, tile(builder, builder.add(address, I64(i)), 1))
+        return stored
+
+    def add_to_counter(self, builder: Any, address: Any, amount: Any) -> None:
+        builder.atomic_rmw("add", self.pointer(builder, address, I64), amount, "monotonic")
+
+
+def _warp_intrinsics() -> dict[str, Any]:
+    """The compiled forms of the functions in `gpu_primitives.py`."""
+
+    def value(emit: Any) -> Any:
+        return lambda context, builder, signature, args: emit(builder, *args)
+
+    def words(builder: Any, chunk: Any) -> list[Any]:
+        return [builder.trunc(word, I32) for word in cgutils.unpack_tuple(builder, chunk)]
+
+    def thread_index(typing: Any) -> Any:
+        return INT(), value(lambda builder: builder.zext(nvvm(builder, "read.ptx.sreg.tid.x", I32), I64))
+
+    def block_index(typing: Any) -> Any:
+        return INT(), value(lambda builder: builder.zext(nvvm(builder, "read.ptx.sreg.ctaid.x", I32), I64))
+
+    def clock_ns(typing: Any) -> Any:
+        return INT(), value(lambda builder: ptx(builder, I64, "mov.u64 $0, %globaltimer;", "=l"))
+
+    def sync_warp(typing: Any) -> Any:
+        return types.void(), action(lambda builder: nvvm(builder, "bar.warp.sync", VOID, I32(-1)))
+
+    def shuffle(typing: Any, number: Any, lane: Any) -> Any:
+        def emit(builder: Any, number: Any, lane: Any) -> Any:
+            result = ir.LiteralStructType([I32, ir.IntType(1)])
+            halves = []
+            for half in number, builder.lshr(number, I64(32)):
+                arguments = I32(-1), I32(0), builder.trunc(half, I32), builder.trunc(lane, I32), I32(31)
+                moved = nvvm(builder, "shfl.sync.i32", result, *arguments)
+                halves.append(builder.zext(builder.extract_value(moved, 0), I64))
+            return builder.or_(halves[0], builder.shl(halves[1], I64(32)))
+
+        return INT(INT, INT), value(emit)
+
+    def load_chunk(typing: Any, address: Any, wanted: Any) -> Any:
+        def emit(builder: Any, address: Any, wanted: Any) -> Any:
+            text = "{ .reg .pred p; setp.ne.u32 p, $5, 0; mov.u32 $0, 0; mov.u32 $1, 0; mov.u32 $2, 0; "
+            text += "mov.u32 $3, 0; @p ld.global.v4.u32 {$0, $1, $2, $3}, [$4]; }"
+            result = ir.LiteralStructType([I32] * 4)
+            chunk = ptx(builder, result, text, "=r,=r,=r,=r,l,r", address, builder.zext(wanted, I32))
+            return cgutils.pack_array(
+                builder, [builder.zext(w, I64) for w in cgutils.unpack_tuple(builder, chunk, 4)]
+            )
+
+        return WORDS(INT, types.boolean), value(emit)
+
+    def store_chunk(typing: Any, address: Any, chunk: Any) -> Any:
+        def emit(builder: Any, address: Any, chunk: Any) -> None:
+            text = "st.global.v4.u32 [$0], {$1, $2, $3, $4};"
+            ptx(builder, VOID, text, "l,r,r,r,r,~{memory}", address, *words(builder, chunk))
+
+        return types.void(INT, WORDS), action(emit)
+
+    def store_tile(typing: Any, offset: Any, chunk: Any) -> Any:
+        def emit(builder: Any, offset: Any, chunk: Any) -> None:
+            for i, word in enumerate(words(builder, chunk)):
+                builder.store(word, tile(builder, builder.add(offset, I64(4 * i)), 4))
+
+        return types.void(INT, WORDS), action(emit)
+
+    typers = thread_index, block_index, clock_ns, sync_warp, shuffle, load_chunk, store_chunk, store_tile
+    return {typer.__name__: extending.intrinsic(typer) for typer in typers}
+
+
+target = functools.cache(Cuda)
+
+
+@contextlib.contextmanager
+def compiling_for(capability: tuple[int, int]) -> Iterator[None]:
+    """Answers for the GPU, which numba-cuda would otherwise open to ask what to compile a callee for."""
+    with global_compiler_lock:
+        ask = dispatcher.get_current_device
+        dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
+        try:
+            yield
+        finally:
+            dispatcher.get_current_device = ask
+
+
+def kernel_ptx(steps: Step, group: Group, capability: tuple[int, int]) -> str:
+    launch = types.NamedUniTuple(INT, len(Launch._fields), Launch)
+    kernel = target().relinked(make_kernel(steps, group))
+    text: str = cuda.compile(
+        kernel, types.void(launch), device=False, abi="numba", cc=capability, launch_bounds=BLOCK
+    )[0]
+    entry = re.search(r"\.entry (\S+?)\(", text)
+    assert entry
+    declaration = f"\n.visible .const .align 8 .u64 {DESCRIPTORS}[{DESCRIPTOR_WORDS}];"
+    return text.replace(entry[1], ENTRY).replace(".address_size 64", ".address_size 64" + declaration, 1)
+
+
+def compile_kernel(steps: Step, group: Group, capability: tuple[int, int]) -> bytes:
+    text = kernel_ptx(steps, group, capability).encode()
+    linker = nvjitlink.create(1, [f"-arch=sm_{capability[0]}{capability[1]}"])
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), ENTRY)
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+    finally:
+        nvjitlink.destroy(linker)
+    return bytes(cubin)

@@ -1,0 +1,62 @@
+"""Turns what a pipeline's stages reach into things that Numba can compile."""
+
+from __future__ import annotations
+
+import functools
+from types import ModuleType
+from typing import Any
+
+from gpupkt._compiler import diagnostics, reach
+from gpupkt._compiler.names import Names
+from gpupkt._compiler.numba_types import Name
+from gpupkt._compiler.rewrite import Rules
+from gpupkt._compiler.target import Target, clone
+
+
+class Linker:
+    def __init__(self, target: Target, names: Names) -> None:
+        self._target, self._names = target, names
+        self._done: dict[reach.Node, Any] = {}
+
+    def link(self, node: reach.Node) -> Any:
+        if node not in self._done:
+            self._done[node] = reach.Unusable(node.original, "it calls itself, which compiled code cannot")
+            self._done[node] = self._make(node)
+        return self._done[node]
+
+    def _make(self, node: reach.Node) -> Any:
+        match node:
+            case reach.Constant():
+                return node.value
+            case reach.Text():
+                return Name(node.code)
+            case reach.TableSlot():
+                return self._target.table_constant(node.table._array, node.slot)
+            case reach.Foreign():
+                return node.original
+            case reach.Sequence():
+                items = [self.link(item) for item in node.items]
+                unusable = [item for item in items if isinstance(item, reach.Unusable)]
+                return unusable[0] if unusable else getattr(node.original, "_make", tuple)(items)
+            case reach.Namespace():
+                # Numba treats a module's attributes as constants, which is just what is wanted.
+                self._done[node] = module = ModuleType(diagnostics.describe(node.original))
+                vars(module).update({name: self.link(item) for name, item in node.attributes.items()})
+                return module
+            case reach.Function():
+                return self._function(node)
+        return node
+
+    def _function(self, node: reach.Function) -> Any:
+        function = clone(
+            node.function,
+            {name: self.link(item) for name, item in node.variables.items()},
+            [self.link(item) for item in node.cells],
+            Rules({key: self.link(item) for key, item in node.literals.items()}, self._names.values),
+        )
+        function.__defaults__ = tuple(self.link(item) for item in node.defaults) or None
+        dispatcher = self._target.jit(function)
+        # Errors are caught where they arise, before each caller wraps them in another page of text.
+        typer = dispatcher.get_call_template
+        dispatcher.get_call_template = functools.partial(diagnostics.explained, node.function, typer)
+        return dispatcher

@@ -1,0 +1,39 @@
+"""Loads an object file into this process, without importing Numba."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from gpupkt._compiler.symbols import DESCRIPTORS, ENTRY, descriptors
+from gpupkt._table import Table
+
+
+@functools.cache
+def processor() -> tuple[str, str]:
+    """The name and the features of the processor that code is compiled for."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def target_machine() -> Any:
+    name, features = processor()
+    return llvm.Target.from_default_triple().create_target_machine(name, features, opt=3, jit=True)
+
+
+class LoadedCode:
+    """A private copy of some code, tied to its tables. `address` is valid while this lives."""
+
+    def __init__(self, code: bytes, tables: Sequence[Table]) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address(ENTRY)
+        if block := self._engine.get_global_value_address(DESCRIPTORS):
+            words = descriptors(tables, [table._array.ctypes.data for table in tables])
+            ctypes.memmove(block, words.ctypes.data, words.nbytes)

@@ -1,0 +1,110 @@
+"""The few operations that packet code is built on, as the `python` device performs them.
+
+When code is compiled, each is replaced by the intrinsic of the same name in `intrinsics.py`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Callable
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from gpupkt._errors import CompileError
+from gpupkt._verdict import NO_REASON, reason_for
+
+if TYPE_CHECKING:
+    from gpupkt._packet import Packet
+
+
+def signed(value: int) -> int:
+    """The low 64 bits of an integer, read as a signed number."""
+    return (operator.index(value) + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+def load(address: int, size: int) -> int:
+    """An aligned number in the machine's byte order. `size` is a constant: 1, 2, 4 or 8."""
+    return signed(int.from_bytes(ctypes.string_at(address, size), "little"))
+
+
+def store(address: int, size: int, value: int) -> None:
+    ctypes.memmove(address, (value % (1 << 8 * size)).to_bytes(size, "little"), size)
+
+
+def load_head(address: int, size: int) -> int:
+    """A big-endian number of 1, 2 or 4 bytes from a packet's head: on a GPU, from its shared-memory copy."""
+    return int.from_bytes(ctypes.string_at(address, size), "big")
+
+
+def store_head(address: int, size: int, value: int) -> None:
+    ctypes.memmove(address, (value % (1 << 8 * size)).to_bytes(size, "big"), size)
+
+
+def load_line(address: int, size: int) -> int:
+    """As `load`, from an mbuf's first cache line: on a GPU, from its shared-memory copy."""
+    return load(address, size)
+
+
+def add_to_counter(address: int, amount: int) -> None:
+    store(address, 8, load(address, 8) + amount)
+
+
+def prefetch(address: int) -> None:
+    """Asks for a cache line that will be needed soon."""
+
+
+def rarely_called() -> None:
+    """Keeps the calling function out of line, so that its callers stay small."""
+
+
+def new_packet() -> Packet:
+    """A packet view with every field zero. Uncompiled code is given its program's own maker instead."""
+    raise NotImplementedError
+
+
+def name_code(pkt: Packet, name: str) -> int:
+    """The index of a drop reason or a counter's name."""
+    if not isinstance(name, str):
+        raise TypeError(f"a reason or a counter's name must be a string, not {type(name).__name__}")
+    return pkt._names.code(name)
+
+
+def get_value(pkt: Packet, slot: int) -> int:
+    return pkt._values[slot]
+
+
+def put_value(pkt: Packet, slot: int, value: int) -> None:
+    pkt._values[slot] = signed(value)
+
+
+def guarded(stage: Callable[[Packet], Any], pkt: Packet) -> int:
+    """Calls a stage. Returns the drop reason for what it raised, or NO_REASON."""
+    try:
+        result = stage(pkt)
+    except (IndexError, ZeroDivisionError) as error:
+        return reason_for(type(error))
+    except Exception as error:
+        # What the compiler would have refused, such as a misspelt field, ends the run instead.
+        if not (_raised_by_stage(error.__traceback__) or str(error) == "negative shift count"):
+            raise
+        return reason_for(type(error))
+    if result is not None:
+        raise CompileError(f"stage {stage.__name__} returned {result!r}. {RETURN_ADVICE}")
+    return NO_REASON
+
+
+RETURN_ADVICE = 'A stage returns nothing: to discard a packet, write `return pkt.drop("reason")`.'
+
+
+def _raised_by_stage(trace: TracebackType | None) -> bool:
+    """Whether an exception came from a `raise` or `assert` in the user's own code."""
+    import dis
+
+    assert trace is not None
+    while trace.tb_next:
+        trace = trace.tb_next
+    module = trace.tb_frame.f_globals.get("__name__", "")
+    if module == "bdb" or module.startswith("gpupkt._"):
+        return False
+    return dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"

@@ -1,0 +1,85 @@
+"""A pipeline's packet stages, ready to be compiled for any device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpupkt._compiler import interpreted
+from gpupkt._compiler.cache import cached
+from gpupkt._compiler.fingerprint import fingerprint
+from gpupkt._compiler.reach import Function, Reach
+from gpupkt._compiler.wrapper import Group, Launch, Step, make_burst, make_step, no_more_stages
+from gpupkt._errors import InputError
+from gpupkt._packet import Packet
+from gpupkt._ports.base import MbufLayout
+from gpupkt._verdict import MAX_STAGES
+
+
+class Program:
+    """The stages, and the groups that they run in. Each group becomes one function or kernel."""
+
+    def __init__(self, functions: Sequence[Step], fused: bool) -> None:
+        if len(functions) > MAX_STAGES:
+            raise InputError(f"a pipeline can have at most {MAX_STAGES} stages, not {len(functions)}")
+        self.reach = Reach(list(functions))
+        for root in self.reach.roots:
+            if not isinstance(root, Function):
+                raise InputError(f"a stage's build method must return a function, not {root.original!r}")
+        count = len(functions)
+        self.groups = [range(count)] if fused and count else [range(i, i + 1) for i in range(count)]
+        self._linkers: dict[str, Any] = {}
+
+    def python_code(self, layout: MbufLayout | None) -> list[Callable[[Launch], None]]:
+        done: dict[Any, Any] = {}
+        stages = [interpreted.link(root, done) for root in self.reach.roots]
+        new_packet = functools.partial(Packet, self.reach.names)
+        return [
+            make_burst(_chain(stages, group), self._settings(group, layout)._replace(writes=True), new_packet)
+            for group in self.groups
+        ]
+
+    def cpu_code(self, layout: MbufLayout | None, processor: object) -> list[bytes]:
+        """An object file for each group."""
+
+        def build(group: range) -> bytes:
+            from gpupkt._compiler import cpu
+
+            return cpu.compile_burst(self._steps(cpu.target(), group), self._settings(group, layout))
+
+        return self._each_group(build, layout, processor)
+
+    def cuda_code(self, layout: MbufLayout | None, capability: tuple[int, int]) -> list[bytes]:
+        """A cubin for each group."""
+
+        def build(group: range) -> bytes:
+            from gpupkt._compiler import cuda
+
+            with cuda.compiling_for(capability):
+                steps = self._steps(cuda.target(), group)
+                return cuda.compile_kernel(steps, self._settings(group, layout), capability)
+
+        return self._each_group(build, layout, capability)
+
+    def _each_group(self, build: Callable[[range], bytes], *key: object) -> list[bytes]:
+        program = fingerprint(self.reach)
+        return [cached((program, group, key), functools.partial(build, group)) for group in self.groups]
+
+    def _steps(self, target: Any, group: range) -> Step:
+        from gpupkt._compiler.linker import Linker
+
+        linker = self._linkers.setdefault(target.name, Linker(target, self.reach.names))
+        return _chain([linker.link(root) for root in self.reach.roots], group)
+
+    def _settings(self, group: range, layout: MbufLayout | None) -> Group:
+        values = len(self.reach.names.values)
+        first, last = group is self.groups[0], group is self.groups[-1]
+        return Group(layout, self.reach.writes_packets, 0 if first else values, 0 if last else values)
+
+
+def _chain(stages: Sequence[Step], group: range) -> Step:
+    steps: Step = no_more_stages
+    for index in reversed(group):
+        steps = make_step(stages[index], index, steps)
+    return steps

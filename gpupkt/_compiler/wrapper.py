@@ -1,0 +1,192 @@
+"""The code around the stages, shared by every device: it opens a packet, runs them and gives the verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpupkt._compiler.primitives import get_value, guarded, load, load_line, prefetch, put_value, store
+from gpupkt._packet import Packet
+from gpupkt._packet.access import pack_layout
+from gpupkt._packet.layers import ETHERNET, NONE, locate
+from gpupkt._ports.base import MbufLayout
+from gpupkt._verdict import MAX_NAMES, NO_REASON, NO_SUCH_OUTPUT, SHARED, UNREGISTERED
+
+Step = Callable[[Packet], None]
+
+MBUF_SIZE = 128
+PREFETCH_AHEAD = 8  # packets
+
+
+class Launch(NamedTuple):
+    """The arguments of one run over a batch. The engine sets the first three each time."""
+
+    packets: int
+    resume: int  # verdicts are already set: skip the packets whose verdict is negative
+    received_at: int
+    # The addresses of the batch's arrays
+    handle: int
+    data: int
+    length: int
+    wire_length: int
+    time: int
+    link_type: int
+    verdict: int
+    values: int  # pkt.meta between groups of stages: a row of `capacity` numbers for each name
+    capacity: int
+    input: int
+    outputs: int
+    counters: int
+    regions: int  # GPU: the address of a count, followed by that many (start, end) of registered memory
+    clocks: int  # GPU: where each warp writes the times at which it began and ended
+
+
+class Group(NamedTuple):
+    """What is fixed when a group of stages is compiled into one function."""
+
+    layout: MbufLayout | None  # None if the batch's arrays describe the packets
+    writes: bool
+    values_in: int
+    values_out: int
+
+
+def no_more_stages(pkt: Packet) -> None:
+    return
+
+
+def make_step(stage: Step, index: int, following: Step) -> Step:
+    def step(pkt: Packet) -> None:
+        if pkt._stale:
+            locate(pkt)
+        pkt._stage = index
+        fault = guarded(stage, pkt)
+        if pkt._reason == NO_REASON:
+            if fault != NO_REASON:
+                pkt._reason = fault
+            elif not 0 <= pkt._output < pkt._outputs:
+                pkt._reason = NO_SUCH_OUTPUT
+            else:
+                following(pkt)
+
+    return step
+
+
+def make_runner(steps: Step, group: Group) -> Callable[[Packet, Launch, int, int], int]:
+    """A function that takes an open packet through the stages and returns its verdict."""
+    values_in, values_out = group.values_in, group.values_out
+
+    def run(pkt: Packet, launch: Launch, i: int, output: int) -> int:
+        pkt._input, pkt._outputs, pkt._counters = launch.input, launch.outputs, launch.counters
+        pkt._output, pkt._reason, pkt._stale = output, NO_REASON, 1
+        for slot in range(values_in):
+            put_value(pkt, slot, load(launch.values + 8 * (slot * launch.capacity + i), 8))
+        steps(pkt)
+        if pkt._reason != NO_REASON:
+            return ~(pkt._stage * MAX_NAMES + pkt._reason)
+        for slot in range(values_out):
+            store(launch.values + 8 * (slot * launch.capacity + i), 8, get_value(pkt, slot))
+        return pkt._output
+
+    return run
+
+
+def verdict_so_far(launch: Launch, i: int) -> int:
+    return (load(launch.verdict + 4 * i, 4) ^ 0x80000000) - 0x80000000 if launch.resume else 0
+
+
+def open_described(pkt: Packet, launch: Launch, i: int) -> None:
+    pkt._data = pkt._head = load(launch.data + 8 * i, 8)
+    pkt._length = pkt._near = load(launch.length + 4 * i, 4)
+    pkt._wire_length = load(launch.wire_length + 4 * i, 4)
+    pkt._time = load(launch.time + 8 * i, 8)
+    pkt._link_type = load(launch.link_type + 2 * i, 2)
+
+
+def close(pkt: Packet) -> None:
+    """Empties the view, in case an uncompiled stage kept it."""
+    pkt._length = pkt._version = pkt._vlans = 0
+    pkt._transport = NONE
+
+
+def reachable(regions: int, address: int, size: int) -> bool:
+    """Whether the device may touch a range of memory."""
+    if regions == 0 or size == 0:
+        return True
+    for k in range(load(regions, 8)):
+        if load(regions + 16 * k + 8, 8) <= address <= load(regions + 16 * k + 16, 8) - size:
+            return True
+    return False
+
+
+def make_mbuf_opener(layout: MbufLayout, writes: bool) -> Callable[[Packet, Launch, int, int], int]:
+    """A function that opens an mbuf, given its first cache line. It returns 0, or why stages must wait."""
+    packed = pack_layout(layout)
+
+    def open_mbuf(pkt: Packet, launch: Launch, mbuf: int, line: int) -> int:
+        pkt._data = pkt._head = load_line(line + layout.buf_addr, 8) + load_line(line + layout.data_off, 2)
+        pkt._wire_length = load_line(line + layout.pkt_len, 4)
+        pkt._near = held = load_line(line + layout.data_len, 2)
+        pkt._time, pkt._link_type, pkt._layout = launch.received_at, ETHERNET, packed
+        if not reachable(launch.regions, pkt._data, held):
+            return ~UNREGISTERED
+        shared = load_line(line + layout.refcnt, 2) > 1
+        shared |= load_line(line + layout.ol_flags, 8) & layout.attached != 0
+        segment = mbuf
+        for _ in range(load_line(line + layout.nb_segs, 2) - 1):
+            pkt._chain = mbuf
+            segment = load(segment + layout.next, 8)
+            if segment == 0:
+                break
+            if not reachable(launch.regions, segment, MBUF_SIZE):
+                return ~UNREGISTERED
+            data = load(segment + layout.buf_addr, 8) + load(segment + layout.data_off, 2)
+            size = load(segment + layout.data_len, 2)
+            if not reachable(launch.regions, data, size):
+                return ~UNREGISTERED
+            held += size
+            shared |= load(segment + layout.refcnt, 2) > 1
+            shared |= load(segment + layout.ol_flags, 8) & layout.attached != 0
+        pkt._length = min(held, pkt._wire_length)  # an mbuf that overstates its length opens no more bytes
+        pkt._near = min(pkt._near, pkt._length)
+        return ~SHARED if writes and shared and not launch.resume else 0
+
+    return open_mbuf
+
+
+def make_burst(steps: Step, group: Group, new_packet: Callable[[], Packet]) -> Callable[[Launch], None]:
+    """The function that a CPU core runs over a batch."""
+    run = make_runner(steps, group)
+
+    def described_burst(launch: Launch) -> None:
+        for i in range(launch.packets):
+            if i + PREFETCH_AHEAD < launch.packets:
+                prefetch(load(launch.data + 8 * (i + PREFETCH_AHEAD), 8))
+            output = verdict_so_far(launch, i)
+            if output >= 0:
+                pkt = new_packet()
+                open_described(pkt, launch, i)
+                store(launch.verdict + 4 * i, 4, run(pkt, launch, i, output))
+                close(pkt)
+
+    layout = group.layout
+    if layout is None:
+        return described_burst
+    open_mbuf = make_mbuf_opener(layout, group.writes)
+
+    def mbuf_burst(launch: Launch) -> None:
+        for i in range(launch.packets):
+            if i + 2 * PREFETCH_AHEAD < launch.packets:
+                prefetch(load(launch.handle + 8 * (i + 2 * PREFETCH_AHEAD), 8))
+            if i + PREFETCH_AHEAD < launch.packets:
+                coming = load(launch.handle + 8 * (i + PREFETCH_AHEAD), 8)
+                prefetch(load(coming + layout.buf_addr, 8) + load(coming + layout.data_off, 2))
+            output = verdict_so_far(launch, i)
+            if output >= 0:
+                pkt = new_packet()
+                mbuf = load(launch.handle + 8 * i, 8)
+                verdict = open_mbuf(pkt, launch, mbuf, mbuf)
+                store(launch.length + 4 * i, 4, pkt._wire_length)
+                store(launch.verdict + 4 * i, 4, verdict or run(pkt, launch, i, output))
+                close(pkt)
+
+    return mbuf_burst

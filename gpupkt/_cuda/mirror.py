@@ -1,0 +1,56 @@
+"""A table's copy on a GPU."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from gpupkt._cuda.driver import Gpu
+from gpupkt._errors import RunError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpupkt._table import Table
+
+
+class Mirror:
+    """Shared by all the pipelines that use the table on one GPU."""
+
+    def __init__(self, gpu: Gpu, array: NDArray[Any]) -> None:
+        self._gpu, self._base = gpu, array.ctypes.data
+        self.address = gpu.allocate(array.nbytes)
+        self.users = 0
+        self.written = False  # stages may have changed it, so that the host's array is out of date
+
+    def push(self, part: NDArray[Any]) -> None:
+        """Copies a contiguous view of the table's array to the GPU."""
+        self._gpu.upload(self.address + part.ctypes.data - self._base, part.ctypes.data, part.nbytes)
+
+    def pull(self, part: NDArray[Any]) -> None:
+        if self.written:
+            self._gpu.download(part.ctypes.data, self.address + part.ctypes.data - self._base, part.nbytes)
+
+
+@contextlib.contextmanager
+def mirrored(table: Table, gpu: Gpu, written: bool) -> Iterator[int]:
+    """Keeps a table on a GPU, and gives its address there."""
+    with table._lock:
+        mirror = table._mirrors.get(gpu.ordinal) or Mirror(gpu, table._array)
+        table._mirrors[gpu.ordinal] = mirror
+        mirror.users += 1
+    try:
+        with table._lock:
+            if mirror.users == 1:
+                mirror.push(table._array)
+            mirror.written |= written
+        yield mirror.address
+    finally:
+        with table._lock:
+            mirror.users -= 1
+            with contextlib.suppress(RunError):  # the GPU has failed, which the run reports
+                mirror.pull(table._array)
+            if not mirror.users:
+                del table._mirrors[gpu.ordinal]
+                gpu.free(mirror.address)

@@ -1,0 +1,100 @@
+"""Host memory that a GPU may touch."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+
+import numpy as np
+
+from gpupkt._cuda.driver import Gpu
+
+Range = tuple[int, int]  # start and end
+
+PORTABLE_AND_MAPPED = 3
+
+# CUDA refuses to register a page twice, and pipelines may share a pool, so registrations are counted.
+_users: dict[Range, int] = {}
+_lock = threading.Lock()
+
+
+def gaps(wanted: Range, covered: Iterable[Range]) -> list[Range]:
+    """The parts of a range that the others do not cover."""
+    start, end = wanted
+    found = []
+    for low, high in sorted(covered):
+        if low < end and start < high:
+            if start < low:
+                found.append((start, low))
+            start = high
+    return [*found, (start, end)] if start < end else found
+
+
+def merged(ranges: Iterable[Range]) -> list[Range]:
+    result: list[Range] = []
+    for start, end in sorted(ranges):
+        if result and start <= result[-1][1]:
+            result[-1] = result[-1][0], max(end, result[-1][1])
+        else:
+            result.append((start, end))
+    return result
+
+
+class Pins:
+    """The registrations that one user holds."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._held: set[Range] = set()
+
+    def add(self, address: int, size: int) -> None:
+        end = address + size
+        with _lock:
+            for start, stop in gaps((address, end), _users):
+                self._gpu.call("cuMemHostRegister_v2", start, stop - start, PORTABLE_AND_MAPPED)
+                _users[start, stop] = 1
+                self._held.add((start, stop))
+            for piece in _users.keys() - self._held:
+                if piece[0] < end and address < piece[1]:
+                    _users[piece] += 1
+                    self._held.add(piece)
+
+    def close(self) -> None:
+        with _lock:
+            while self._held:
+                piece = self._held.pop()
+                _users[piece] -= 1
+                if not _users[piece]:
+                    del _users[piece]
+                    self._gpu.destroy("cuMemHostUnregister", piece[0])
+
+
+class RegionList:
+    """The memory that a source's buffers can lie in: registered, and listed on the GPU for kernels to check."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self._pins = gpu, Pins(gpu)
+        self._ranges: list[Range] | None = None
+        self._lists: list[int] = []  # kernels in flight may still be reading an older one
+
+    @property
+    def address(self) -> int:
+        return self._lists[-1]
+
+    def update(self, regions: Iterable[tuple[int, int]]) -> bool:
+        """Returns whether anything was new."""
+        ranges = merged((address, address + size) for address, size in regions if size)
+        if ranges == self._ranges:
+            return False
+        for start, end in ranges:
+            self._pins.add(start, end - start)
+        self._ranges = ranges
+        words = np.array([len(ranges), *(bound for piece in ranges for bound in piece)], np.int64)
+        self._lists.append(self._gpu.allocate(words.nbytes))
+        self._gpu.upload(self.address, words.ctypes.data, words.nbytes)
+        return True
+
+    def close(self) -> None:
+        self._pins.close()
+        while self._lists:
+            self._gpu.free(self._lists.pop())

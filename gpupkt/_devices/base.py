@@ -1,0 +1,122 @@
+"""What a pipeline asks of a device."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpupkt._compiler.program import Program
+from gpupkt._compiler.wrapper import Launch
+from gpupkt._engine.batch import BatchStorage
+from gpupkt._engine.executor import Executor
+from gpupkt._engine.memory import Memory
+from gpupkt._engine.port import Source
+from gpupkt._errors import InputError
+from gpupkt._ports.base import MbufLayout
+from gpupkt._table import Table
+from gpupkt._verdict import MAX_NAMES
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpupkt._cuda.driver import Gpu
+
+_claims = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Job:
+    """One worker's part in a run."""
+
+    source: Source
+    layout: MbufLayout | None
+    input: int
+    outputs: int
+    slots: int
+    batch_size: int
+
+
+class Slots:
+    """A worker's batches, and the other host memory that its stages write."""
+
+    def __init__(self, job: Job, program: Program) -> None:
+        self.job, self.groups = job, len(program.groups)
+        self.batches = [BatchStorage(job.batch_size) for _ in range(job.slots)]
+        self.values = [Memory(8 * job.batch_size * len(program.reach.names.values)) for _ in self.batches]
+
+    def arguments(self, counters: int) -> NDArray[np.int64]:
+        """A `Launch` for each slot and group."""
+        job = self.job
+        fixed = {"capacity": job.batch_size, "input": job.input, "outputs": job.outputs, "counters": counters}
+        rows = [
+            batch.addresses() | fixed | {"values": values.address}
+            for batch, values in zip(self.batches, self.values, strict=True)
+        ]
+        launches = np.array([[row.get(field, 0) for field in Launch._fields] for row in rows], np.int64)
+        return launches[:, None].repeat(self.groups, axis=1)
+
+
+class Device:
+    """Compiles a pipeline's stages once, and gives each run's workers their executors."""
+
+    name: str
+    detail: str
+    fuses: bool  # neighbouring stages run as one, unless they are being profiled
+    slots: int  # batches in flight
+    batch_size: int
+    gpu: Gpu | None = None
+
+    def compile(self, program: Program, layouts: set[MbufLayout | None]) -> None:
+        self.program = program
+        self.code = {layout: self.code_for(layout) for layout in layouts if program.groups}
+
+    def code_for(self, layout: MbufLayout | None) -> list[Any]:
+        raise NotImplementedError
+
+    @property
+    def writes_packets(self) -> bool:
+        return self.program.reach.writes_packets
+
+    def executors(self, jobs: list[Job], stack: contextlib.ExitStack) -> list[Executor]:
+        """Makes the executors, whose resources last until `stack` closes. `counters` is filled in then."""
+        self.counters = np.zeros((len(jobs), len(self.program.reach.roots), MAX_NAMES), np.int64)
+        slots = [Slots(job, self.program) for job in jobs]
+        stack.callback(slots.clear)
+        if not self.program.groups:
+            return [Executor(each.batches, each.arguments(0)) for each in slots]
+        for table in self.program.reach.tables:
+            stack.enter_context(self._claim(table))
+        make = self.load(stack)
+        return [make(each, counters) for each, counters in zip(slots, self.counters, strict=True)]
+
+    def load(self, stack: contextlib.ExitStack) -> Callable[[Slots, NDArray[np.int64]], Executor]:
+        """Loads the code and its tables. Returns a function that makes a worker's executor."""
+        raise NotImplementedError
+
+    def in_thread(self) -> contextlib.AbstractContextManager[None]:
+        """What a worker's thread runs inside."""
+        return self.gpu.current() if self.gpu else contextlib.nullcontext()
+
+    def writes_to(self, table: Table) -> bool:
+        return self.program.reach.writes_tables and table._array.flags.writeable
+
+    @contextlib.contextmanager
+    def _claim(self, table: Table) -> Iterator[None]:
+        """Refuses a table that is written in one memory while it is in use in another."""
+        claim = (self.gpu and self.gpu.ordinal, self.writes_to(table))
+        with _claims:
+            if any(place != claim[0] and (writes or claim[1]) for place, writes in table._claims):
+                raise InputError(
+                    f"{table!r} is in use by a running pipeline on another device, and may be written"
+                )
+            table._claims.append(claim)
+        try:
+            yield
+        finally:
+            with _claims:
+                table._claims.remove(claim)

@@ -1,0 +1,101 @@
+"""The device that runs stages as CUDA kernels, straight on the ports' buffers."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpupkt._compiler.geometry import BLOCK, WARP
+from gpupkt._compiler.symbols import DESCRIPTORS, ENTRY, descriptors
+from gpupkt._compiler.wrapper import Launch
+from gpupkt._cuda.driver import Gpu
+from gpupkt._cuda.mirror import mirrored
+from gpupkt._cuda.pinning import Pins, RegionList
+from gpupkt._devices.base import Device, Slots
+from gpupkt._engine.executor import CudaExecutor, Executor
+from gpupkt._engine.memory import Memory
+from gpupkt._errors import RunError
+from gpupkt._ports.base import MbufLayout
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class CudaDevice(Device):
+    fuses, slots, batch_size = True, 8, 4096
+    gpu: Gpu
+
+    def __init__(self, name: str, gpu: Gpu) -> None:
+        self.name, self.detail, self.gpu = name, gpu.name, gpu
+
+    def code_for(self, layout: MbufLayout | None) -> list[Any]:
+        return self.program.cuda_code(layout, self.gpu.capability)
+
+    def load(self, stack: contextlib.ExitStack) -> Callable[[Slots, NDArray[np.int64]], Executor]:
+        tables = self.program.reach.tables
+        addresses = [
+            stack.enter_context(mirrored(table, self.gpu, self.writes_to(table))) for table in tables
+        ]
+        words = descriptors(tables, addresses)
+        kernels = {
+            layout: [self._kernel(cubin, words, stack) for cubin in cubins]
+            for layout, cubins in self.code.items()
+        }
+        return functools.partial(self._executor, kernels, stack)
+
+    def _kernel(self, cubin: bytes, words: NDArray[np.int64], stack: contextlib.ExitStack) -> int:
+        module = self.gpu.create("cuModuleLoadData", cubin)
+        stack.callback(self.gpu.destroy, "cuModuleUnload", module)
+        if block := self.gpu.global_address(module, DESCRIPTORS):
+            self.gpu.upload(block, words.ctypes.data, words.nbytes)
+        return self.gpu.create("cuModuleGetFunction", module, ENTRY.encode())
+
+    def _executor(
+        self,
+        kernels: dict[MbufLayout | None, list[int]],
+        stack: contextlib.ExitStack,
+        slots: Slots,
+        counters: NDArray[np.int64],
+    ) -> Executor:
+        gpu, job = self.gpu, slots.job
+        shape = job.slots, slots.groups, -(-job.batch_size // BLOCK) * BLOCK // WARP, 2
+        clock_memory = Memory(8 * int(np.prod(shape)))
+        clocks = np.ndarray(shape, np.int64, clock_memory)
+        stack.callback(lambda: clock_memory)  # keeps it mapped until it is no longer registered
+        pins = stack.enter_context(contextlib.closing(Pins(gpu)))
+        for memory in (clock_memory, *slots.values, *(batch.memory for batch in slots.batches)):
+            pins.add(*memory.region)
+
+        arguments = slots.arguments(self._counters(counters, stack))
+        for slot, group in np.ndindex(job.slots, slots.groups):
+            arguments[slot, group, Launch._fields.index("clocks")] = clocks[slot, group].ctypes.data
+        regions = stack.enter_context(contextlib.closing(RegionList(gpu)))
+
+        def grow() -> bool:
+            grown = regions.update(job.source.regions())
+            arguments[:, :, Launch._fields.index("regions")] = regions.address
+            return grown
+
+        grow()
+        streams = []
+        for _ in range(job.slots):
+            streams.append(gpu.create_stream())
+            stack.callback(gpu.destroy, "cuStreamDestroy_v2", streams[-1])
+        return CudaExecutor(slots.batches, arguments, gpu, kernels[job.layout], streams, clocks, grow)
+
+    def _counters(self, counters: NDArray[np.int64], stack: contextlib.ExitStack) -> int:
+        """A copy on the GPU, which is read back when the run ends."""
+        address = self.gpu.allocate(counters.nbytes)
+
+        def collect() -> None:
+            with contextlib.suppress(RunError):  # the GPU has failed, which the run reports
+                self.gpu.download(counters.ctypes.data, address, counters.nbytes)
+            self.gpu.free(address)
+
+        self.gpu.upload(address, counters.ctypes.data, counters.nbytes)
+        stack.callback(collect)
+        return address

@@ -1,0 +1,9 @@
+from gpupkt._engine.outlet import Outlet
+from gpupkt._engine.port import Source
+
+class Delivery:
+    outlets: list[Outlet]
+    packets: int
+    bytes: int
+    stopped: memoryview
+    def __init__(self, source: Source, outlets: list[Outlet], stages: int, batch_size: int) -> None: ...

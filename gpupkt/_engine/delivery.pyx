@@ -1,0 +1,107 @@
+"""Carries out a batch's verdicts, counts them, and returns its buffers."""
+
+from libc.stdint cimport int32_t
+
+import numpy as np
+
+from gpupkt._engine.batch cimport append, hand_back, total_length
+from gpupkt._engine.outlet cimport Outlet
+
+from gpupkt._verdict import MAX_NAMES
+
+
+cdef class Delivery:
+    def __init__(self, Source source, list outlets, int stages, int batch_size):
+        self.source, self.outlets, self.outputs = source, outlets, len(outlets)
+        self.outlet_pointers = np.array([<size_t><PyObject*>outlet for outlet in outlets], np.uintp)
+        self.starts = np.zeros(self.outputs + 1, np.intc)
+        self.by_output, self.unsent = BatchStorage(batch_size), BatchStorage(batch_size)
+        self.unsent.batch.mbufs = True
+        self.stopped = np.zeros((max(stages, 1) * MAX_NAMES, 2), np.uint64)
+
+    cdef int deliver(self, Batch* batch) except -1 nogil:
+        """Empties the batch. If this raises and the batch still has packets, none was sent or counted."""
+        cdef int32_t mixed = 0
+        cdef int i
+        cdef Batch* unsent = &self.unsent.batch
+        cdef Batch whole = batch[0]
+        if batch.mbufs and self.reads(batch):
+            self.source.describe(batch)
+        batch.count = unsent.count = 0
+        self.packets += whole.count
+        self.bytes += total_length(&whole, 0, whole.count)
+        for i in range(whole.count):
+            mixed |= whole.verdict[i]
+        if mixed:
+            self.sort_and_send(&whole)
+        else:
+            (<Outlet>self.outlet(0)).send(&whole, unsent)
+        if not whole.mbufs:
+            self.source.release(&whole)
+        elif unsent.count:
+            self.source.release(unsent)
+        return 0
+
+    cdef void sort_and_send(self, Batch* batch) noexcept nogil:
+        cdef Batch* ordered = &self.by_output.batch
+        cdef Batch part
+        cdef int* starts = &self.starts[0]
+        cdef int i, at, output, first = 0
+        cdef int32_t verdict
+        cdef bint described = not batch.mbufs or self.reads(batch)
+        for output in range(self.outputs + 1):
+            starts[output] = 0
+        for i in range(batch.count):
+            verdict = batch.verdict[i]
+            if verdict >= 0:
+                starts[verdict + 1] += 1
+            else:
+                self.stopped[~verdict, 0] += 1
+                self.stopped[~verdict, 1] += batch.length[i]
+                hand_back(batch, i, i + 1, &self.unsent.batch)
+        for output in range(self.outputs):
+            starts[output + 1] += starts[output]
+        for i in range(batch.count):
+            verdict = batch.verdict[i]
+            if verdict < 0:
+                continue
+            at = ordered.count = starts[verdict]
+            starts[verdict] = at + 1
+            if described:
+                append(
+                    ordered, batch.handle[i], batch.data[i], batch.length[i], batch.wire_length[i],
+                    batch.time[i], batch.link_type[i],
+                )
+            else:
+                ordered.handle[at], ordered.length[at] = batch.handle[i], batch.length[i]
+        for output in range(self.outputs):
+            part = Batch(
+                count=starts[output] - first, mbufs=batch.mbufs, handle=ordered.handle + first,
+                data=ordered.data + first, length=ordered.length + first,
+                wire_length=ordered.wire_length + first, time=ordered.time + first,
+                link_type=ordered.link_type + first, verdict=ordered.verdict + first,
+                received_at=batch.received_at,
+            )
+            (<Outlet>self.outlet(output)).send(&part, &self.unsent.batch)
+            first = starts[output]
+
+    cdef bint reads(self, Batch* batch) noexcept nogil:
+        """Whether any packet goes to an output that copies its bytes."""
+        cdef int output, i
+        for output in range(self.outputs):
+            if (<Outlet>self.outlet(output)).reads:
+                for i in range(batch.count):
+                    if batch.verdict[i] == output:
+                        return True
+        return False
+
+    cdef void flush(self, bint last) noexcept nogil:
+        cdef int output
+        for output in range(self.outputs):
+            if last:
+                (<Outlet>self.outlet(output)).finish()
+            else:
+                (<Outlet>self.outlet(output)).flush()
+
+    cdef PyObject* outlet(self, int output) noexcept nogil:
+        return <PyObject*>self.outlet_pointers[output]

@@ -1,0 +1,14 @@
+from libc.stdint cimport int64_t
+
+from gpupkt._engine.batch cimport Batch
+
+
+cdef class Executor:
+    cdef readonly list batches  # a BatchStorage for each slot
+    cdef readonly int groups
+    cdef int64_t[:, :, ::1] arguments  # a Launch for each slot and group
+    cdef int64_t[::1] busy  # nanoseconds that each group has run
+
+    cdef int launch(self, int slot, Batch* batch, bint resume) except -1 nogil
+    cdef int finished(self, int slot, Batch* batch) except -1 nogil
+    cdef int64_t* prepare(self, int slot, int group, Batch* batch, bint resume) noexcept nogil

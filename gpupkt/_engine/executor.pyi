@@ -1,0 +1,40 @@
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupkt._cuda.driver import Gpu
+from gpupkt._engine.batch import BatchStorage
+
+class Executor:
+    batches: list[BatchStorage]
+    groups: int
+    def __init__(self, batches: list[BatchStorage], arguments: NDArray[np.int64]) -> None: ...
+    def seconds(self) -> list[float]: ...
+    def reach(self) -> bool: ...
+    def settle(self) -> None: ...
+
+class CpuExecutor(Executor):
+    def __init__(
+        self, batches: list[BatchStorage], arguments: NDArray[np.int64], functions: list[int]
+    ) -> None: ...
+
+class PythonExecutor(Executor):
+    def __init__(
+        self,
+        batches: list[BatchStorage],
+        arguments: NDArray[np.int64],
+        functions: list[Callable[[list[int]], None]],
+    ) -> None: ...
+
+class CudaExecutor(Executor):
+    def __init__(
+        self,
+        batches: list[BatchStorage],
+        arguments: NDArray[np.int64],
+        gpu: Gpu,
+        kernels: list[int],
+        streams: list[int],
+        clocks: NDArray[np.int64],
+        grow: Callable[[], bool],
+    ) -> None: ...

@@ -1,0 +1,8 @@
+from gpupkt._engine.control import Control
+from gpupkt._engine.port import Sink
+
+class Outlet:
+    packets: int
+    bytes: int
+    def __init__(self, sink: Sink, control: Control, when_full: str | None, live_source: bool) -> None: ...
+    def drops(self) -> dict[str, tuple[int, int]]: ...

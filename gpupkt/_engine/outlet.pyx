@@ -1,0 +1,114 @@
+"""One worker's way to one output: what to do when it is full or fails, and the count of what it took."""
+
+from cpython.pythread cimport WAIT_LOCK, PyThread_acquire_lock, PyThread_release_lock
+
+import numpy as np
+
+from gpupkt._engine.batch cimport hand_back, total_length
+from gpupkt._engine.clock cimport monotonic_ns, sleep_ns
+from gpupkt._engine.port cimport REFUSED
+
+cdef enum:
+    FULL
+    FAILED
+    FIRST_REFUSAL
+
+cdef int64_t STALL_NS = 1_000_000_000  # a live output that takes nothing for this long is not waited for
+cdef int64_t SPIN_NS = 200_000
+
+ctypedef int (*unchecked_call)(Sink sink, Batch* batch, int first) noexcept nogil
+
+
+cdef int call_sink(Sink sink, Batch* batch, int first) except -1 nogil:
+    return sink.send(batch, first) if batch else sink.flush()
+
+
+cdef int raise_pending() except -1:
+    return -1
+
+
+cdef class Outlet:
+    def __init__(self, Sink sink, Control control, when_full, bint live_source):
+        """Unless `when_full` says "wait" or "drop", packets drop only between a live source and a live sink."""
+        self.sink, self.control = sink, control
+        if when_full is not None:
+            self.when_full = WAIT if when_full == "wait" else DROP
+        else:
+            self.when_full = WAIT if not sink.live else DROP if live_source else WAIT_WHILE_IT_MOVES
+        self.reads = not sink.mbufs and type(sink) is not Sink
+        self.lost = np.zeros((FIRST_REFUSAL + len(sink.reasons), 2), np.uint64)
+
+    def drops(self):
+        """The packets and bytes lost here, by reason."""
+        reasons = ["output_full", "output_failed", *self.sink.reasons]
+        return {reason: tuple(self.lost[i]) for i, reason in enumerate(reasons) if self.lost[i, 0]}
+
+    cdef void send(self, Batch* batch, Batch* unsent) noexcept nogil:
+        """Sends or drops every packet, and appends to `unsent` the mbufs that the sink did not keep."""
+        cdef int taken, first = 0
+        cdef int64_t waiting_since = 0
+        while first < batch.count:
+            taken = self.call(batch, first)
+            if taken > 0:
+                self.packets += taken
+                self.bytes += total_length(batch, first, first + taken)
+                if not self.sink.mbufs:
+                    hand_back(batch, first, first + taken, unsent)
+                first += taken
+                waiting_since, self.stalled = 0, False
+            elif taken == REFUSED:
+                self.lose(batch, first, first + 1, FIRST_REFUSAL + self.refusal, unsent)
+                first += 1
+            elif self.broken or not self.may_wait(&waiting_since):
+                self.lose(batch, first, batch.count, FAILED if self.broken else FULL, unsent)
+                return
+
+    cdef int flush(self) noexcept nogil:
+        """Returns how much the sink still holds."""
+        return self.call(NULL, 0)
+
+    cdef void finish(self) noexcept nogil:
+        cdef int64_t waiting_since = 0
+        cdef int before, held = self.flush()
+        if self.when_full == DROP:  # it took these packets, so it gets time to send them
+            self.when_full = WAIT_WHILE_IT_MOVES
+        while held > 0 and self.may_wait(&waiting_since):
+            before, held = held, self.flush()
+            if held < before:
+                waiting_since = 0
+
+    cdef int call(self, Batch* batch, int first) noexcept nogil:
+        """Sends, or with no batch flushes. An exception stops the run and marks the output broken."""
+        if self.broken:
+            return 0
+        PyThread_acquire_lock(self.sink.lock, WAIT_LOCK)
+        # Code without the GIL cannot catch, so the exception is left pending and picked up below.
+        cdef int result = (<unchecked_call><void*>call_sink)(self.sink, batch, first)
+        self.refusal = self.sink.refusal
+        PyThread_release_lock(self.sink.lock)
+        if result != -1:
+            return result
+        self.broken = True
+        with gil:
+            try:
+                raise_pending()
+            except BaseException as error:
+                self.control.fail(error)
+        return 0
+
+    cdef bint may_wait(self, int64_t* since) noexcept nogil:
+        if self.when_full == DROP or self.stalled:
+            return False
+        cdef int64_t now = monotonic_ns()
+        if since[0] == 0:
+            since[0] = now
+        self.stalled = self.when_full == WAIT_WHILE_IT_MOVES and now - since[0] > STALL_NS
+        if now - since[0] > SPIN_NS:
+            self.stalled |= self.control.out_of_time(now)
+            sleep_ns(20_000)
+        return not self.stalled
+
+    cdef void lose(self, Batch* batch, int first, int end, int reason, Batch* unsent) noexcept nogil:
+        self.lost[reason, 0] += end - first
+        self.lost[reason, 1] += total_length(batch, first, end)
+        hand_back(batch, first, end, unsent)

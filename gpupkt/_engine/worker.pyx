@@ -1,0 +1,180 @@
+"""The loop that serves one receive queue, without the GIL."""
+
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
+
+import numpy as np
+
+from gpupkt._engine.batch cimport Batch, BatchStorage
+from gpupkt._engine.clock cimport monotonic_ns, wall_ns
+from gpupkt._engine.control cimport Control
+from gpupkt._engine.delivery cimport Delivery
+from gpupkt._engine.executor cimport Executor
+from gpupkt._engine.port cimport END, Source
+
+from gpupkt import _verdict
+from gpupkt._errors import RunError
+
+cdef int32_t ABORTED = ~_verdict.ABORTED
+cdef int32_t NO_BUFFER = ~_verdict.NO_BUFFER
+cdef int32_t SHARED = ~_verdict.SHARED
+cdef int32_t SKIP = ~_verdict.SKIP
+cdef int32_t UNREGISTERED = ~_verdict.UNREGISTERED
+
+cdef int64_t FILL_NS = 30_000  # how long a live batch may wait for more packets while the GPU is busy
+
+
+cdef class Worker:
+    """Batches go round a ring of slots: filled, launched, and delivered in the same order."""
+
+    cdef Source source
+    cdef Executor executor
+    cdef Delivery delivery
+    cdef Control control
+    cdef size_t[::1] batches
+    cdef int32_t[::1] saved_verdicts
+    cdef int slots, batch_size
+    cdef bint writes
+    cdef int oldest, launched
+    cdef int64_t opened_at
+    cdef bint receiving, ended
+
+    def __init__(self, Source source, Executor executor, Delivery delivery, Control control, bint writes):
+        cdef BatchStorage storage
+        self.source, self.executor, self.delivery, self.control = source, executor, delivery, control
+        self.slots, self.writes = len(executor.batches), writes
+        self.batches = np.zeros(self.slots, np.uintp)
+        for slot, storage in enumerate(executor.batches):
+            storage.batch.mbufs = source.mbufs
+            self.batches[slot], self.batch_size = <size_t>&storage.batch, storage.capacity
+        self.saved_verdicts = np.zeros(self.batch_size, np.int32)
+
+    def run(self):
+        """Works until the source ends or the run stops. Every packet received is then sent or counted."""
+        while True:
+            try:
+                with nogil:
+                    self.loop()
+                break
+            except BaseException as error:
+                self.control.fail(error)
+                if not self.receiving:
+                    self.abandon()
+                    break
+                self.receiving, self.ended = False, True  # only the source failed, so the rest can drain
+        with nogil:
+            self.delivery.flush(True)
+
+    cdef int loop(self) except -1 nogil:
+        cdef Batch* batch
+        cdef bint moved
+        while True:
+            moved = self.launched < self.slots and self.fill()
+            if self.launched:
+                batch = self.batch(0)
+                if self.executor.finished(self.oldest, batch):
+                    if batch.mbufs:
+                        self.complete(batch)
+                    self.delivery.deliver(batch)
+                    self.oldest = (self.oldest + 1) % self.slots
+                    self.launched -= 1
+            elif self.ended:
+                return 0
+            elif not moved:
+                self.delivery.flush(False)
+                self.source.idle()
+
+    cdef inline Batch* batch(self, int age) noexcept nogil:
+        return <Batch*>self.batches[(self.oldest + age) % self.slots]
+
+    cdef int fill(self) except -1 nogil:
+        """Receives into the open batch, and launches it when it is time. Returns whether packets came."""
+        cdef Batch* batch = self.batch(self.launched)
+        cdef int64_t now = monotonic_ns()
+        cdef int claimed, received = 0
+        self.ended = self.ended or self.control.stopping(now)
+        if not self.ended:
+            claimed = self.control.claim(self.batch_size - batch.count)
+            if claimed:
+                self.receiving = True
+                received = self.source.receive(batch, claimed)
+                self.receiving, self.ended = False, received == END
+                received = max(received, 0)
+                self.control.settle(claimed, received)
+        if batch.count == 0:
+            return False
+        if batch.count == received:
+            self.opened_at, batch.received_at = now, wall_ns()
+        if batch.count < self.batch_size and not self.ended:
+            if not self.source.live:
+                if received:
+                    return True
+            elif (received or self.launched) and self.slots > 1 and now - self.opened_at < FILL_NS:
+                return True
+        self.launched += 1
+        self.executor.launch((self.oldest + self.launched - 1) % self.slots, batch, False)
+        return True
+
+    cdef int complete(self, Batch* batch) except -1 nogil:
+        """Gives the stages the mbufs that they could not touch at first: shared ones, or in new memory."""
+        cdef int i, waiting
+        cdef int32_t mixed = 0
+        cdef bint grown
+        cdef int32_t* verdict = batch.verdict
+        cdef int32_t* saved = &self.saved_verdicts[0]
+        if self.executor.groups == 0:
+            self.source.measure(batch)
+        for i in range(batch.count):
+            mixed |= verdict[i]
+        while mixed < 0:
+            waiting = 0
+            for i in range(batch.count):
+                waiting |= (verdict[i] == SHARED) | (verdict[i] == UNREGISTERED) << 1
+            if waiting & 2:
+                with gil:
+                    grown = self.executor.reach()
+                    if not grown:
+                        self.control.fail(unregistered_error())
+                if not grown:
+                    self.source.measure(batch)
+                    waiting &= 1
+                    mixed = 0
+            if not waiting:
+                break
+            memcpy(saved, verdict, batch.count * sizeof(int32_t))
+            for i in range(batch.count):
+                if saved[i] != SHARED and saved[i] != UNREGISTERED:
+                    verdict[i] = SKIP
+                elif self.writes and not self.source.unshare(batch, i):
+                    verdict[i] = NO_BUFFER
+                else:
+                    verdict[i] = 0
+            self.executor.launch(self.oldest, batch, True)
+            while not self.executor.finished(self.oldest, batch):
+                pass
+            for i in range(batch.count):
+                if verdict[i] == SKIP:
+                    verdict[i] = saved[i]
+            if mixed == 0:
+                self.source.measure(batch)
+        return 0
+
+    cdef abandon(self):
+        """Counts what is in flight as lost, and returns its buffers."""
+        cdef Batch* batch
+        cdef int age, i
+        self.executor.settle()
+        for age in range(self.slots):
+            batch = self.batch(age)
+            if batch.count:
+                for i in range(batch.count):
+                    batch.verdict[i] = ABORTED
+                self.source.measure(batch)
+                self.delivery.deliver(batch)
+
+
+cdef unregistered_error():
+    return RunError(
+        "a packet lies in memory that is not registered with CUDA, so the GPU cannot read it. Mbufs and "
+        "their external buffers must be in DPDK's memory, or in memory given to rte_extmem_register."
+    )

@@ -1,0 +1,97 @@
+"""The Internet checksum (RFC 1071) and its incremental update (RFC 1624)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpupkt._packet.access import peek, poke
+from gpupkt._packet.layers import ICMP, NONE, TCP, UDP
+
+if TYPE_CHECKING:
+    from gpupkt._packet import Packet
+
+
+def fold(total: int) -> int:
+    """The 16-bit one's-complement sum of a number's words."""
+    total = (total & 0xFFFFFFFF) + (total >> 32)
+    total = (total & 0xFFFF) + (total >> 16)
+    total = (total & 0xFFFF) + (total >> 16)
+    return (total + (total >> 16)) & 0xFFFF
+
+
+def add_up(pkt: Packet, offset: int, size: int) -> int:
+    """The unfolded sum of the big-endian words in a range inside the packet."""
+    total, end = 0, offset + size
+    while offset + 4 <= end:
+        total += peek(pkt, offset, 4)
+        offset += 4
+    shift = 24
+    while offset < end:
+        total += peek(pkt, offset, 1) << shift
+        offset += 1
+        shift -= 8
+    return total
+
+
+def replace(pkt: Packet, offset: int, size: int, mask: int, value: int) -> int:
+    """Sets the masked bits of a 16- or 32-bit word. Returns what that adds to any sum over it."""
+    old = peek(pkt, offset, size)
+    new = old & ~mask | value & mask
+    poke(pkt, offset, size, new)
+    return (old ^ 0xFFFFFFFF) + new
+
+
+def adjust_ip(pkt: Packet, change: int) -> None:
+    if pkt._version == 4:
+        at = pkt._l3 + 10
+        poke(pkt, at, 2, ~fold((peek(pkt, at, 2) ^ 0xFFFF) + change))
+
+
+def transport_checksum_offset(pkt: Packet) -> int:
+    return pkt._l4 + (16 if pkt._transport == TCP else 6 if pkt._transport == UDP else 2)
+
+
+def put_transport_checksum(pkt: Packet, total: int) -> None:
+    checksum = fold(total) ^ 0xFFFF
+    if checksum == 0 and pkt._transport == UDP:
+        checksum = 0xFFFF  # 0 would mean that there is none (RFC 768)
+    poke(pkt, transport_checksum_offset(pkt), 2, checksum)
+
+
+def adjust_transport(pkt: Packet, change: int) -> None:
+    at = transport_checksum_offset(pkt)
+    old = peek(pkt, at, 2)
+    if old == 0 and pkt._transport == UDP:
+        return
+    put_transport_checksum(pkt, (old ^ 0xFFFF) + change)
+    if pkt._transport == ICMP and peek(pkt, at, 2) == 0:
+        # With no pseudo-header a message can be all zeros, the one case that RFC 1624 gets wrong.
+        size = min(pkt._length, pkt._end) - pkt._l4
+        if add_up(pkt, pkt._l4, size) == 0:
+            poke(pkt, at, 2, 0xFFFF)
+
+
+def adjust_pseudo_header(pkt: Packet, change: int) -> None:
+    if pkt._transport != NONE and pkt._transport != ICMP:
+        adjust_transport(pkt, change)
+
+
+def recompute(pkt: Packet) -> None:
+    if pkt._version == 4:
+        poke(pkt, pkt._l3 + 10, 2, 0)
+        poke(pkt, pkt._l3 + 10, 2, ~fold(add_up(pkt, pkt._l3, pkt._l4 - pkt._l3)))
+    if pkt._transport == NONE or pkt._fragment or pkt._source_routed or pkt._end > pkt._length:
+        return
+    at, size = transport_checksum_offset(pkt), pkt._end - pkt._l4
+    if pkt._transport == UDP:
+        if pkt._version == 4 and peek(pkt, at, 2) == 0:
+            return
+        declared = peek(pkt, pkt._l4 + 4, 2)
+        if 8 <= declared < size:
+            size = declared
+    poke(pkt, at, 2, 0)
+    total = add_up(pkt, pkt._l4, size)
+    if pkt._transport != ICMP:
+        addresses = add_up(pkt, pkt._l3 + 12, 8) if pkt._version == 4 else add_up(pkt, pkt._l3 + 8, 32)
+        total += addresses + pkt._transport + size
+    put_transport_checksum(pkt, total)

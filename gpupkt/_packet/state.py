@@ -1,0 +1,82 @@
+"""What a packet view holds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpupkt._compiler.primitives import signed
+
+if TYPE_CHECKING:
+    from gpupkt._compiler.names import Names
+
+MAX_VALUES = 16  # names under `pkt.meta` in one pipeline
+
+
+class Fields:
+    """Compiled, these are a block of 64-bit integers that the optimiser turns into registers."""
+
+    # The bytes: see access.py
+    _data: int
+    _head: int
+    _near: int
+    _chain: int  # the first mbuf, if there is more than one
+    _layout: int
+    _dirty: int  # a bit for each chunk of the head that was written
+    # From the port
+    _length: int
+    _wire_length: int
+    _time: int
+    _link_type: int
+    _input: int
+    # The packet's way through the stages
+    _stage: int
+    _output: int
+    _outputs: int
+    _reason: int
+    _counters: int
+    # The layers: see layers.py
+    _stale: int  # they must be found again before the next stage
+    _ethertype: int
+    _tags: int
+    _vlans: int
+    _l3: int
+    _version: int
+    _end: int  # of the IP packet, which may be beyond what was captured
+    _fragment: int
+    _source_routed: int
+    _l4: int
+    _proto: int
+    _transport: int
+
+    __slots__ = ()
+
+
+STATE = tuple(Fields.__annotations__)
+
+
+class State(Fields):
+    """The fields on the `python` device. Having slots makes a misspelt name an error."""
+
+    __slots__ = (*STATE, "_names", "_values")
+
+    def __init__(self, names: Names) -> None:
+        for field in STATE:
+            setattr(self, field, 0)
+        self._names = names
+        self._values = [0] * MAX_VALUES
+
+
+class Meta:
+    """`pkt.meta` on the `python` device. Compiled code finds each name's slot beforehand."""
+
+    __slots__ = ("_pkt",)
+    _pkt: State
+
+    def __init__(self, pkt: State) -> None:
+        object.__setattr__(self, "_pkt", pkt)
+
+    def __getattr__(self, name: str) -> int:
+        return self._pkt._values[self._pkt._names.value_slot(name)]
+
+    def __setattr__(self, name: str, value: int) -> None:
+        self._pkt._values[self._pkt._names.value_slot(name)] = signed(value)

@@ -1,0 +1,497 @@
+"""`Packet`, the object that a stage is given."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpupkt._compiler.primitives import add_to_counter, name_code, signed
+from gpupkt._packet.access import inside, layer, peek, poke
+from gpupkt._packet.checksums import (
+    add_up,
+    adjust_ip,
+    adjust_pseudo_header,
+    adjust_transport,
+    fold,
+    recompute,
+    replace,
+    transport_checksum_offset,
+)
+from gpupkt._packet.layers import ETHERNET, ICMP, ICMPV6, MESSAGE, NONE, TCP, UDP
+from gpupkt._packet.state import Meta, State
+from gpupkt._verdict import CONSUMED, MAX_NAMES, NO_REASON
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+ALL = 0xFFFFFFFF
+
+
+class Packet(State):
+    """One packet, lent to a stage for the length of one call.
+
+    Fields read as signed 64-bit integers. A setter keeps the low bits of a value that is too big, and
+    updates the checksums that cover its field. Touching a byte that was not captured, or a field of a
+    layer that is absent, drops the packet as `out_of_bounds`.
+    """
+
+    __slots__ = ()
+
+    # What happens to the packet
+
+    def drop(self, reason: str) -> None:
+        """Discards the packet once this stage returns, counting it under `reason`. The first call decides."""
+        if self._reason == NO_REASON:
+            self._reason = name_code(self, reason)
+
+    def consume(self) -> None:
+        """As `drop`, for a packet that has done its job: it counts as consumed, not lost."""
+        if self._reason == NO_REASON:
+            self._reason = CONSUMED
+
+    def count(self, name: str, amount: int = 1) -> None:
+        """Adds to one of this stage's counters in the report."""
+        add_to_counter(self._counters + 8 * (self._stage * MAX_NAMES + name_code(self, name)), amount)
+
+    @property
+    def output(self) -> int:
+        """The number of the output that the packet will leave by; at first 0."""
+        return self._output
+
+    @output.setter
+    def output(self, value: int) -> None:
+        self._output = signed(value)
+
+    @property
+    def meta(self) -> Meta:
+        """Named integers that travel with the packet to later stages: `pkt.meta.colour = 2`."""
+        return Meta(self)
+
+    # Where it came from
+
+    @property
+    def input(self) -> int:
+        return self._input
+
+    @property
+    def length(self) -> int:
+        """The bytes captured."""
+        return self._length
+
+    @property
+    def wire_length(self) -> int:
+        return self._wire_length
+
+    @property
+    def time(self) -> int:
+        """Nanoseconds since 1970."""
+        return self._time
+
+    @property
+    def link_type(self) -> int:
+        """The pcap LINKTYPE_ number of the first layer."""
+        return self._link_type
+
+    # Raw big-endian bytes, at any offset. These setters leave checksums alone.
+
+    def u8(self, offset: int) -> int:
+        return peek(self, inside(self, offset, 1), 1)
+
+    def u16(self, offset: int) -> int:
+        return peek(self, inside(self, offset, 2), 2)
+
+    def u32(self, offset: int) -> int:
+        return peek(self, inside(self, offset, 4), 4)
+
+    def u64(self, offset: int) -> int:
+        """Eight bytes, as a signed number."""
+        return signed(peek(self, inside(self, offset, 8), 4) << 32 | peek(self, offset + 4, 4))
+
+    def set_u8(self, offset: int, value: int) -> None:
+        poke(self, inside(self, offset, 1), 1, signed(value))
+        self._stale = 1
+
+    def set_u16(self, offset: int, value: int) -> None:
+        poke(self, inside(self, offset, 2), 2, signed(value))
+        self._stale = 1
+
+    def set_u32(self, offset: int, value: int) -> None:
+        poke(self, inside(self, offset, 4), 4, signed(value))
+        self._stale = 1
+
+    def set_u64(self, offset: int, value: int) -> None:
+        self.set_u32(inside(self, offset, 8), value >> 32)
+        self.set_u32(offset + 4, value)
+
+    def checksum(self, offset: int, size: int) -> int:
+        """The Internet checksum of a range: 0 over a header whose own checksum is right."""
+        return fold(add_up(self, inside(self, offset, size), size)) ^ 0xFFFF
+
+    def update_checksums(self) -> None:
+        """Computes the IPv4 and transport checksums afresh, after raw writes.
+
+        The transport's is left alone in a fragment, a cut-off capture or a source-routed IPv6 packet.
+        """
+        recompute(self)
+
+    # Ethernet and VLAN
+
+    @property
+    def is_ethernet(self) -> bool:
+        return self._link_type == ETHERNET and self._length >= 14
+
+    @property
+    def eth_dst(self) -> int:
+        return peek(self, layer(self.is_ethernet, 0), 2) << 32 | peek(self, 2, 4)
+
+    @eth_dst.setter
+    def eth_dst(self, value: int) -> None:
+        poke(self, layer(self.is_ethernet, 0), 2, value >> 32)
+        poke(self, 2, 4, signed(value))
+
+    @property
+    def eth_src(self) -> int:
+        return peek(self, layer(self.is_ethernet, 6), 2) << 32 | peek(self, 8, 4)
+
+    @eth_src.setter
+    def eth_src(self, value: int) -> None:
+        poke(self, layer(self.is_ethernet, 6), 2, value >> 32)
+        poke(self, 8, 4, signed(value))
+
+    @property
+    def ethertype(self) -> int:
+        """What follows the link header and the VLAN tags, on any link type; 0 if that is unknown."""
+        return self._ethertype
+
+    @property
+    def vlan_count(self) -> int:
+        return self._vlans
+
+    def vlan_at(self, index: int) -> int:
+        """The VLAN number in a tag, counting from the outermost."""
+        return peek(self, layer(0 <= index < self._vlans, self._tags + 4 * index), 2) & 0xFFF
+
+    @property
+    def vlan(self) -> int:
+        """The VLAN number in the outermost tag."""
+        return self.vlan_at(0)
+
+    @vlan.setter
+    def vlan(self, value: int) -> None:
+        replace(self, layer(self._vlans > 0, self._tags), 2, 0xFFF, value)
+
+    @property
+    def vlan_priority(self) -> int:
+        return peek(self, layer(self._vlans > 0, self._tags), 2) >> 13
+
+    @vlan_priority.setter
+    def vlan_priority(self, value: int) -> None:
+        replace(self, layer(self._vlans > 0, self._tags), 2, 0xE000, value << 13)
+
+    # IPv4 and IPv6 alike
+
+    @property
+    def is_ip(self) -> bool:
+        return self._version != 0
+
+    @property
+    def is_ipv4(self) -> bool:
+        """Whether there is a whole IPv4 header, options included. Its checksum and length may be wrong."""
+        return self._version == 4
+
+    @property
+    def is_ipv6(self) -> bool:
+        return self._version == 6
+
+    @property
+    def l3_offset(self) -> int:
+        """Where the link header and the VLAN tags end."""
+        return self._l3
+
+    @property
+    def ip_header_length(self) -> int:
+        """In bytes, with options or extension headers."""
+        return layer(self.is_ip, self._l4) - self._l3
+
+    @property
+    def ip_length(self) -> int:
+        """The IP packet's length, header included. Where offload left the field 0, the frame gives it."""
+        return layer(self.is_ip, self._end) - self._l3
+
+    @property
+    def proto(self) -> int:
+        """The protocol number, after any IPv6 extension headers."""
+        return layer(self.is_ip, self._proto)
+
+    @property
+    def ttl(self) -> int:
+        """The time to live, or the hop limit."""
+        return peek(self, layer(self.is_ip, self._l3) + (8 if self.is_ipv4 else 7), 1)
+
+    @ttl.setter
+    def ttl(self, value: int) -> None:
+        if self.is_ipv4:
+            adjust_ip(self, replace(self, self._l3 + 8, 2, 0xFF00, value << 8))
+        else:
+            poke(self, layer(self.is_ipv6, self._l3) + 7, 1, signed(value))
+
+    @property
+    def tos(self) -> int:
+        """The type of service, or the traffic class."""
+        return peek(self, layer(self.is_ip, self._l3), 2) >> (0 if self.is_ipv4 else 4) & 255
+
+    @tos.setter
+    def tos(self, value: int) -> None:
+        shift = 0 if self.is_ipv4 else 4
+        adjust_ip(self, replace(self, layer(self.is_ip, self._l3), 2, 255 << shift, value << shift))
+
+    @property
+    def dscp(self) -> int:
+        return self.tos >> 2
+
+    @dscp.setter
+    def dscp(self, value: int) -> None:
+        self.tos = value << 2 | self.ecn
+
+    @property
+    def ecn(self) -> int:
+        return self.tos & 3
+
+    @ecn.setter
+    def ecn(self, value: int) -> None:
+        self.tos = self.tos & 0xFC | value & 3
+
+    @property
+    def is_fragment(self) -> bool:
+        return self._fragment != 0
+
+    @property
+    def fragment_offset(self) -> int:
+        """In bytes."""
+        return 8 * (layer(self.is_ip, self._fragment) & 0x1FFF)
+
+    @property
+    def more_fragments(self) -> bool:
+        return layer(self.is_ip, self._fragment) & 0x2000 != 0
+
+    # IPv4
+
+    @property
+    def src(self) -> int:
+        return peek(self, layer(self.is_ipv4, self._l3) + 12, 4)
+
+    @src.setter
+    def src(self, value: int) -> None:
+        set_address(self, layer(self.is_ipv4, self._l3) + 12, value)
+
+    @property
+    def dst(self) -> int:
+        return peek(self, layer(self.is_ipv4, self._l3) + 16, 4)
+
+    @dst.setter
+    def dst(self, value: int) -> None:
+        set_address(self, layer(self.is_ipv4, self._l3) + 16, value)
+
+    @property
+    def ip_id(self) -> int:
+        return peek(self, layer(self.is_ipv4, self._l3) + 4, 2)
+
+    @ip_id.setter
+    def ip_id(self, value: int) -> None:
+        adjust_ip(self, replace(self, layer(self.is_ipv4, self._l3) + 4, 2, 0xFFFF, value))
+
+    @property
+    def dont_fragment(self) -> bool:
+        return peek(self, layer(self.is_ipv4, self._l3) + 6, 1) & 0x40 != 0
+
+    @property
+    def ip_checksum(self) -> int:
+        return peek(self, layer(self.is_ipv4, self._l3) + 10, 2)
+
+    # IPv6. An address is a pair of signed 64-bit halves, the high one first, as `gpupkt.ipv6` gives.
+
+    @property
+    def src6(self) -> tuple[int, int]:
+        return self.u64(layer(self.is_ipv6, self._l3) + 8), self.u64(self._l3 + 16)
+
+    @src6.setter
+    def src6(self, value: Sequence[int]) -> None:
+        adjust_pseudo_header(self, set_address6(self, layer(self.is_ipv6, self._l3) + 8, value))
+
+    @property
+    def dst6(self) -> tuple[int, int]:
+        return self.u64(layer(self.is_ipv6, self._l3) + 24), self.u64(self._l3 + 32)
+
+    @dst6.setter
+    def dst6(self, value: Sequence[int]) -> None:
+        change = set_address6(self, layer(self.is_ipv6, self._l3) + 24, value)
+        if not self._source_routed:  # or the checksum covers the final destination instead (RFC 8200, 8.1)
+            adjust_pseudo_header(self, change)
+
+    @property
+    def flow_label(self) -> int:
+        return peek(self, layer(self.is_ipv6, self._l3), 4) & 0xFFFFF
+
+    @flow_label.setter
+    def flow_label(self, value: int) -> None:
+        replace(self, layer(self.is_ipv6, self._l3), 4, 0xFFFFF, value)
+
+    # Transport. Each `is_` is false for a later fragment and for a header that is cut off.
+
+    @property
+    def is_tcp(self) -> bool:
+        return self._transport == TCP
+
+    @property
+    def is_udp(self) -> bool:
+        return self._transport == UDP
+
+    @property
+    def is_icmp(self) -> bool:
+        """ICMP in IPv4. The `icmp_` fields serve `is_icmpv6` too."""
+        return self._transport == ICMP
+
+    @property
+    def is_icmpv6(self) -> bool:
+        return self._transport == ICMPV6
+
+    @property
+    def l4_offset(self) -> int:
+        """Where the IP header ends, with its options or extension headers."""
+        return layer(self.is_ip, self._l4)
+
+    @property
+    def l4_checksum(self) -> int:
+        return peek(self, layer(self._transport != NONE, transport_checksum_offset(self)), 2)
+
+    @property
+    def payload_offset(self) -> int:
+        """Where the TCP, UDP or ICMP header ends; 0 in a message that has no headers."""
+        if self._link_type == MESSAGE:
+            return 0
+        if self.is_tcp:
+            return self._l4 + max(20, peek(self, self._l4 + 12, 1) >> 4 << 2)
+        return layer(self._transport != NONE, self._l4) + 8
+
+    @property
+    def payload_length(self) -> int:
+        """The captured bytes of the payload, without padding."""
+        end = self._length if self._link_type == MESSAGE else min(self._length, self._end)
+        return max(0, end - self.payload_offset)
+
+    @property
+    def sport(self) -> int:
+        return peek(self, ports(self), 2)
+
+    @sport.setter
+    def sport(self, value: int) -> None:
+        set_transport(self, ports(self), 2, 0xFFFF, value)
+
+    @property
+    def dport(self) -> int:
+        return peek(self, ports(self) + 2, 2)
+
+    @dport.setter
+    def dport(self, value: int) -> None:
+        set_transport(self, ports(self) + 2, 2, 0xFFFF, value)
+
+    @property
+    def udp_length(self) -> int:
+        return peek(self, layer(self.is_udp, self._l4) + 4, 2)
+
+    @property
+    def tcp_seq(self) -> int:
+        return peek(self, layer(self.is_tcp, self._l4) + 4, 4)
+
+    @tcp_seq.setter
+    def tcp_seq(self, value: int) -> None:
+        set_transport(self, layer(self.is_tcp, self._l4) + 4, 4, ALL, value)
+
+    @property
+    def tcp_ack(self) -> int:
+        return peek(self, layer(self.is_tcp, self._l4) + 8, 4)
+
+    @tcp_ack.setter
+    def tcp_ack(self, value: int) -> None:
+        set_transport(self, layer(self.is_tcp, self._l4) + 8, 4, ALL, value)
+
+    @property
+    def tcp_flags(self) -> int:
+        """FIN is 1, SYN 2, RST 4, PSH 8, ACK 16, URG 32, ECE 64 and CWR 128."""
+        return peek(self, layer(self.is_tcp, self._l4) + 13, 1)
+
+    @tcp_flags.setter
+    def tcp_flags(self, value: int) -> None:
+        set_transport(self, layer(self.is_tcp, self._l4) + 12, 2, 0xFF, value)
+
+    @property
+    def tcp_window(self) -> int:
+        return peek(self, layer(self.is_tcp, self._l4) + 14, 2)
+
+    @tcp_window.setter
+    def tcp_window(self, value: int) -> None:
+        set_transport(self, layer(self.is_tcp, self._l4) + 14, 2, 0xFFFF, value)
+
+    @property
+    def icmp_type(self) -> int:
+        return peek(self, icmp(self, 0), 1)
+
+    @icmp_type.setter
+    def icmp_type(self, value: int) -> None:
+        set_transport(self, icmp(self, 0), 2, 0xFF00, value << 8)
+
+    @property
+    def icmp_code(self) -> int:
+        return peek(self, icmp(self, 0) + 1, 1)
+
+    @icmp_code.setter
+    def icmp_code(self, value: int) -> None:
+        set_transport(self, icmp(self, 0), 2, 0xFF, value)
+
+    @property
+    def icmp_id(self) -> int:
+        return peek(self, icmp(self, 4), 2)
+
+    @icmp_id.setter
+    def icmp_id(self, value: int) -> None:
+        set_transport(self, icmp(self, 4), 2, 0xFFFF, value)
+
+    @property
+    def icmp_seq(self) -> int:
+        return peek(self, icmp(self, 6), 2)
+
+    @icmp_seq.setter
+    def icmp_seq(self, value: int) -> None:
+        set_transport(self, icmp(self, 6), 2, 0xFFFF, value)
+
+
+def ports(pkt: Packet) -> int:
+    return layer(pkt.is_tcp or pkt.is_udp, pkt._l4)
+
+
+def icmp(pkt: Packet, word: int) -> int:
+    """The offset of a 16-bit word in the ICMP or ICMPv6 header."""
+    at = pkt._l4 + word
+    return layer((pkt.is_icmp or pkt.is_icmpv6) and at + 2 <= min(pkt._length, pkt._end), at)
+
+
+def set_transport(pkt: Packet, offset: int, size: int, mask: int, value: int) -> None:
+    adjust_transport(pkt, replace(pkt, offset, size, mask, value))
+
+
+def set_address(pkt: Packet, offset: int, value: int) -> None:
+    change = replace(pkt, offset, 4, ALL, value)
+    adjust_ip(pkt, change)
+    adjust_pseudo_header(pkt, change)
+
+
+def set_address6(pkt: Packet, offset: int, value: Sequence[int]) -> int:
+    high, low = value
+    change = replace(pkt, offset, 4, ALL, high >> 32) + replace(pkt, offset + 4, 4, ALL, high)
+    return change + replace(pkt, offset + 8, 4, ALL, low >> 32) + replace(pkt, offset + 12, 4, ALL, low)
+
+
+FIELDS = {name: member for name, member in vars(Packet).items() if isinstance(member, property)}
+METHODS = {name: member for name, member in vars(Packet).items() if callable(member)}
+# A program that mentions none of these cannot change a packet's bytes.
+WRITING_FIELDS = {name for name, field in FIELDS.items() if field.fset} - {"output"}
+WRITING_METHODS = {"set_u8", "set_u16", "set_u32", "set_u64", "update_checksums"}

@@ -1,0 +1,110 @@
+"""Turns a pipeline's input and output arguments into ports."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from gpupkt._errors import InputError
+from gpupkt._ports.base import Port
+from gpupkt._ports.registry import parse_port
+
+PortName = str | os.PathLike[str] | Port
+
+
+class Wiring:
+    def __init__(self, inputs: Any, outputs: Any) -> None:
+        self._by_text: dict[str, Port] = {}
+        self.inputs = [self._input(each) for each in _several_inputs(inputs)]
+        self._lists: list[tuple[list[Any], Any]] = []
+        self.outputs = [self._output(each) for each in _several_outputs(outputs)]
+        self.ports = list(dict.fromkeys(self.inputs + self.outputs))  # each once, inputs first
+        for index, port in enumerate(self.inputs):
+            if port in self.inputs[:index] and port._path is None:
+                raise InputError(f"{port.name} is given twice as an input")
+        self.check_files()
+
+    def check_files(self) -> None:
+        """Refuses an output that is also an input, or another output, under any name."""
+        for index, output in enumerate(self.outputs):
+            for port in self.inputs:
+                if _same_file(port, output):
+                    raise InputError(f"output {output.name} would overwrite input {port.name}")
+            for port in self.outputs[:index]:
+                if port is not output and _same_file(port, output):
+                    raise InputError(f"outputs {port.name} and {output.name} are the same file")
+
+    def fill_lists(self) -> None:
+        """Puts the run's packets in the lists that were given as outputs, in the inputs' own form."""
+        as_scapy = any(getattr(port, "_from_scapy", False) for port in self.inputs)
+        for given, collector in self._lists:
+            given[:] = collector.to_scapy() if as_scapy else collector.packets
+
+    def _named(self, name: PortName) -> Port:
+        if isinstance(name, Port):
+            return name
+        text = os.fspath(name)
+        if text not in self._by_text:
+            self._by_text[text] = parse_port(text)
+        return self._by_text[text]
+
+    def _input(self, given: Any) -> Port:
+        if not _is_name(given):
+            from gpupkt._ports.packets import PacketsPort
+
+            return PacketsPort(given)
+        port = self._named(given)
+        if port._path is not None and not isinstance(given, Port):
+            port = parse_port(os.fspath(given))  # a file can be read twice at once
+        if not port._can_receive:
+            raise InputError(f"{port.name} cannot be an input: it only sends")
+        return port
+
+    def _output(self, given: Any) -> Port:
+        if isinstance(given, list) and not given:
+            from gpupkt._ports.packets import Collector
+
+            self._lists.append((given, collector := Collector()))
+            return collector
+        if not _is_name(given):
+            raise InputError(
+                f"an output is a port string, a path, a port or an empty list, not {given!r:.80}"
+            )
+        port = self._named(given)
+        if not port._can_send:
+            raise InputError(f"{port.name} cannot be an output: it only receives")
+        return port
+
+
+def _is_name(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike | Port)
+
+
+def _several_inputs(given: Any) -> list[Any]:
+    if _is_name(given):
+        return [given]
+    if isinstance(given, bytes | bytearray | memoryview):
+        return [[given]]
+    if not isinstance(given, Iterable) and not hasattr(given, "__getitem__"):
+        raise InputError(f"an input is a port string, a path, a port or a list of packets, not {given!r:.80}")
+    items = list(given)
+    several = any(
+        _is_name(item) or isinstance(item, list | tuple) or hasattr(item, "listname")
+        for item in items[:1] + items[-1:]
+    )
+    return items if several else [items]
+
+
+def _several_outputs(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple) and given else [given]
+
+
+def _same_file(one: Port, other: Port) -> bool:
+    if one._path is None or other._path is None:
+        return False
+    if one._path.exists() and other._path.exists():
+        return one._path.is_file() and one._path.samefile(other._path)
+    return one._path.resolve() == other._path.resolve()

@@ -1,0 +1,106 @@
+"""What a run did."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Traffic:
+    packets: int
+    bytes: int  # as captured
+
+
+@dataclass(frozen=True)
+class PortReport(Traffic):
+    name: str
+
+
+@dataclass(frozen=True)
+class StageReport(Traffic):
+    """What reached a stage, and what became of it there."""
+
+    name: str
+    seconds: float | None  # None if it was not timed by itself
+    drops: dict[str, int]
+    consumed: int = 0
+    counters: dict[str, int] = field(default_factory=dict)
+    group: int | None = None  # stages with the same number were fused,
+    group_seconds: float | None = None  # and took this long together
+
+
+@dataclass(frozen=True)
+class Report:
+    """The counts of one run. Always, rx + created = tx + consumed + the sum of the drops."""
+
+    device: str
+    device_detail: str
+    seconds: float
+    rx: Traffic
+    tx: Traffic
+    created: int
+    consumed: int
+    missed: int  # lost before receipt, and so outside the balance
+    drops: dict[str, int]
+    stages: list[StageReport]  # and after them, a row for each port that dropped packets
+    inputs: list[PortReport]
+    outputs: list[PortReport]
+    warnings: list[str]
+    interrupted: bool
+
+    @property
+    def dropped(self) -> int:
+        return sum(self.drops.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as JSON's types."""
+        found = dataclasses.asdict(self)
+        for rows in "stages", "inputs", "outputs":
+            found[rows] = [{"name": row["name"], **row} for row in found[rows]]
+        return {"format": FORMAT, **found}
+
+    def __str__(self) -> str:
+        rows = [("stage", "packets", "Mpps", "Gb/s", "seconds", "")]
+        rows += [_row(f"in  {port.name}", port, self.seconds, "") for port in self.inputs]
+        timed_groups = set()
+        for stage in self.stages:
+            notes = [f"{reason} {count:,}" for reason, count in stage.drops.items()]
+            if notes:
+                notes[0] = f"dropped: {notes[0]}"
+            notes += [f"consumed {stage.consumed:,}"] * bool(stage.consumed)
+            counters = ", ".join(f"{name} {count:,}" for name, count in stage.counters.items())
+            text = "; ".join(filter(None, [", ".join(notes), counters and f"counted: {counters}"]))
+            if stage.group is not None and stage.group not in timed_groups:
+                timed_groups.add(stage.group)
+                rows.append(_row("fused:", stage, stage.group_seconds, ""))
+            rows.append(_row("  " * (stage.group is not None) + stage.name, stage, stage.seconds, text))
+        rows += [_row(f"out {port.name}", port, self.seconds, "") for port in self.outputs]
+        widths = [max(len(row[column]) for row in rows) for column in range(5)]
+        lines = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:5], widths[1:]), row[5]]).rstrip()
+            for row in rows
+        ]
+        totals = {"received": self.rx.packets, "created": self.created, "sent": self.tx.packets}
+        totals |= {"consumed": self.consumed, "dropped": self.dropped, "missed": self.missed}
+        shown = [
+            f"{n:,} {what}" for what, n in totals.items() if n or what in ("received", "sent", "dropped")
+        ]
+        device = f"device: {self.device}" + (f" ({self.device_detail})" if self.device_detail else "")
+        ending = f"{', '.join(shown)} in {self.seconds:.3f} s" + " (interrupted)" * self.interrupted
+        return "\n".join([device, *lines, ending])
+
+    __repr__ = __str__
+
+
+def _row(
+    name: str, traffic: Traffic, seconds: float | None, notes: str
+) -> tuple[str, str, str, str, str, str]:
+    name, notes = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in text) for text in (name, notes))
+    if not seconds:
+        return name, f"{traffic.packets:,}", "", "", "", notes
+    rates = traffic.packets / seconds / 1e6, traffic.bytes * 8 / seconds / 1e9
+    return name, f"{traffic.packets:,}", f"{rates[0]:,.2f}", f"{rates[1]:,.2f}", f"{seconds:.4f}", notes

@@ -1,0 +1,73 @@
+"""Adds up the workers' counts into a report's rows.
+
+Workers count only what came in and where each packet ended, so what reached a stage is what the earlier
+ones let through. That keeps per-stage counts exact and free, even where stages are fused.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from gpupkt._devices import Device
+from gpupkt._engine.delivery import Delivery
+from gpupkt._engine.executor import Executor
+from gpupkt._report import PortReport, StageReport, Traffic
+from gpupkt._verdict import CONSUMED, MAX_NAMES
+
+
+def total(parts: Iterable[Traffic | Delivery]) -> Traffic:
+    parts = list(parts)
+    return Traffic(sum(part.packets for part in parts), sum(part.bytes for part in parts))
+
+
+def stage_rows(
+    names: Sequence[str], device: Device, deliveries: Sequence[Delivery], executors: Sequence[Executor]
+) -> list[StageReport]:
+    strings = list(device.program.reach.names.strings)
+    stopped = np.sum([np.asarray(each.stopped) for each in deliveries], axis=0).reshape(-1, MAX_NAMES, 2)
+    counters = device.counters.sum(axis=0)
+    seconds = np.sum([executor.seconds() for executor in executors], axis=0).tolist()
+    reached = total(deliveries)
+    if not names and stopped.any():
+        return [StageReport(reached.packets, reached.bytes, "in", None, _named(strings, stopped[0, :, 0]))]
+    rows = []
+    for number, group in enumerate(device.program.groups):
+        fused = len(group) > 1
+        for index in group:
+            drops = _named(strings, stopped[index, :, 0])
+            consumed = drops.pop(strings[CONSUMED], 0)
+            alone, together = (None, seconds[number]) if fused else (seconds[number], None)
+            counted = _named(strings, counters[index])
+            rows.append(
+                StageReport(
+                    reached.packets, reached.bytes, names[index], alone, drops, consumed, counted,
+                    number if fused else None, together,
+                )
+            )  # fmt: skip
+            packets, size = stopped[index].sum(axis=0).tolist()
+            reached = Traffic(reached.packets - packets, reached.bytes - size)
+    return rows
+
+
+def output_rows(
+    name: str, index: int, deliveries: Sequence[Delivery], unsent: Sequence[tuple[int, int]]
+) -> tuple[PortReport, list[StageReport]]:
+    """What an output sent, and a stage's row for it if it dropped any."""
+    outlets = [delivery.outlets[index] for delivery in deliveries]
+    packets, size = sum(outlet.packets for outlet in outlets), sum(outlet.bytes for outlet in outlets)
+    sent = PortReport(packets - sum(n for n, _ in unsent), size - sum(n for _, n in unsent), name)
+    drops = Counter({"output_failed": packets - sent.packets})
+    for outlet in outlets:
+        for reason, (lost, lost_size) in outlet.drops().items():
+            drops[reason] += lost
+            packets, size = packets + lost, size + lost_size
+    return sent, [StageReport(packets, size, f"out {name}", None, dict(+drops))] if +drops else []
+
+
+def _named(
+    strings: Sequence[str], counts: np.ndarray[tuple[int, ...], np.dtype[np.integer]]
+) -> dict[str, int]:
+    return dict(sorted((strings[code], int(counts[code])) for code in np.flatnonzero(counts)))

@@ -1,0 +1,46 @@
+"""Fixtures for every test, and the modes in which a skip is a failure."""
+
+import functools
+import os
+
+import pytest
+
+import gpupkt
+
+NO_GPU = "needs a GPU"
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        gpupkt.Pipeline([], device="cuda")
+    except gpupkt.InputError as problem:
+        return f"{NO_GPU}: {problem}"
+    return None
+
+
+@pytest.fixture
+def gpu():
+    if why := why_no_gpu():
+        (pytest.fail if os.environ.get("GPUPKT_REQUIRE_GPU") else pytest.skip)(why)
+    return "cuda"
+
+
+@pytest.fixture(params=["python", "cpu", "cuda"])
+def device(request):
+    return request.getfixturevalue("gpu") if request.param == "cuda" else request.param
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def compiled_device(request):
+    return request.getfixturevalue("gpu") if request.param == "cuda" else request.param
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    excused = (NO_GPU, "needs the public data")
+    strict = os.environ.get("GPUPKT_NO_SKIPS")
+    if strict and report.skipped and not any(reason in str(report.longrepr) for reason in excused):
+        report.outcome, report.longrepr = "failed", f"skipped under GPUPKT_NO_SKIPS: {report.longrepr}"
+    return report
