@@ -44,9 +44,11 @@ cdef class Writer(Sink):
         if batch.length[first] > MAX_PACKET:
             self.refusal = 0
             return REFUSED
-        if (self.filled >= self.enough or self.error) and self.drain():
+        # A new link type may be an error, which must not cost the packets before it.
+        cdef bint novel = not self.known[batch.link_type[first]]
+        if (self.filled >= self.enough or novel or self.error) and self.drain():
             return 0
-        if not self.known[batch.link_type[first]]:
+        if novel:
             with gil:
                 self.introduce(batch.link_type[first])
         cdef int taken = self.encode(batch, first)
