@@ -1,0 +1,77 @@
+"""gpupkt and DPDK's own dpdk-testpmd exchange packets over memif."""
+
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from dpdk_support import dpdk_fixture, frames, pool_usage  # noqa: F401
+
+import gpupkt
+from support import need_program
+
+
+@gpupkt.stage
+def mark(pkt):
+    pkt.set_u16(pkt.length - 2, pkt.length)
+
+
+def swapped(packet):
+    return packet[6:12] + packet[:6] + packet[12:]
+
+
+@pytest.fixture
+def memif(dpdk):
+    """The devargs of a memif client, whose server is a testpmd that returns packets with MACs swapped."""
+    with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w") as log:
+        socket = f"socket={folder}/s,socket-abstract=no"
+        cores = ",".join(map(str, os.sched_getaffinity(0)))
+        flags = f"--no-huge -m 256 --no-pci --no-shconf --no-telemetry --lcores 0@({cores}),1@({cores})"
+        flags += f" --vdev net_memif0,role=server,{socket} --"
+        flags += " --forward-mode macswap --total-num-mbufs 8192 --no-mlockall --no-flush-rx"
+        flags += " --disable-link-check"
+        command = ["stdbuf", "-oL", need_program("dpdk-testpmd"), *flags.split()]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log) as testpmd:
+            try:
+                deadline = time.monotonic() + 60
+                while "Press enter" not in (output := Path(log.name).read_text()):
+                    assert testpmd.poll() is None, output
+                    assert time.monotonic() < deadline
+                    time.sleep(0.02)
+                yield f"net_memif0,role=client,{socket}"
+            finally:
+                testpmd.kill()
+
+
+def test_testpmd_returns_every_packet(dpdk, memif, device):
+    """More packets go round than the pool has mbufs, but never more at once than testpmd can queue."""
+    with dpdk.EthernetPort(memif, pool=dpdk.Mempool(1000), descriptors=64) as port:
+        packets = frames([60, 61, 128, 1000, 1514] * 100)
+        sender = gpupkt.Pipeline(packets, [], "dpdk:net_memif0?full=wait")
+        for _ in range(4):
+            collector = gpupkt.Collector()
+            receiver = gpupkt.Pipeline("dpdk:net_memif0?link_wait=60", [mark], collector, device=device)
+            receiver.start(count=len(packets), duration=60)
+            sender.run(duration=60)
+            assert receiver.wait().to_dict()["missed"] == 0
+            assert collector.packets == [swapped(p)[:-2] + len(p).to_bytes(2, "big") for p in packets]
+        assert sum(pool_usage()) == port.pool.in_use == 0
+
+
+def test_smallest_settings_and_requests(dpdk, memif):
+    """One pipeline adds the device and sends, chains included; what returns goes to a second output."""
+
+    @gpupkt.stage
+    def by_direction(pkt):
+        pkt.output = 0 if pkt.u8(5) == 1 else 1
+
+    packets, collector = frames([60, 1514] * 20 + [14]), gpupkt.Collector()
+    with pytest.raises(gpupkt.InputError, match="needs at least 264"):
+        gpupkt.Pipeline(f"dpdk:{memif}?descriptors=64&data_room=256&pool=263", [], "null:").run()
+    port = f"dpdk:{memif}?descriptors=64&data_room=256&pool=264&full=wait&link_wait=60"
+    pipeline = gpupkt.Pipeline([packets, port], [by_direction], [port, collector], batch_size=1)
+    pipeline.run(count=2 * len(packets), duration=60)
+    assert collector.packets == [swapped(packet) for packet in packets]
+    assert pool_usage() == []
