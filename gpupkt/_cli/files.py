@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpupkt._errors import InputError
+from gpupkt._ports.capture.port import CapturePort
 from gpupkt._ports.registry import parse_port
 
-STANDARD = Path("-")
+_STANDARD = Path("-")
 _STDIN, _STDOUT = Path("/dev/stdin"), Path("/dev/stdout")
 
 
@@ -24,11 +25,11 @@ def check_files(
         _refuse_overwriting(f"output {path}", path, reads)
     if json is None:
         return
-    target = _STDOUT if json == STANDARD else json
+    target = _STDOUT if json == _STANDARD else json
     if is_stdout(target) and writes_stdout(outputs):
         raise InputError(f"--json {json}: the packets already go to standard output")
     _refuse_overwriting(f"--json {json}", target, [*_paths(inputs, _STDIN), *reads, *written])
-    if json != STANDARD:
+    if not is_stdout(json):
         _check_writable(json)
 
 
@@ -38,7 +39,7 @@ def writes_stdout(outputs: Sequence[str]) -> bool:
 
 
 def is_stdout(path: Path) -> bool:
-    if path in (STANDARD, _STDOUT):
+    if path in (_STANDARD, _STDOUT):
         return True
     try:
         return path.samefile(_STDOUT) and not path.is_char_device()
@@ -48,8 +49,8 @@ def is_stdout(path: Path) -> bool:
 
 def _paths(ports: Sequence[str], standard: Path) -> list[Path]:
     """The files that port strings name, with `standard` for `-`."""
-    paths = (standard if port.partition("?")[0] == "-" else parse_port(port)._path for port in ports)
-    return [path for path in paths if path is not None]
+    targets = [port._target for port in map(parse_port, ports) if isinstance(port, CapturePort)]
+    return [standard if target == "-" else Path(target) for target in targets]
 
 
 def _refuse_overwriting(writer: str, target: Path, others: Sequence[Path]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from gpupkt._cli.files import STANDARD, check_files, is_stdout, writes_stdout
+from gpupkt._cli.files import check_files, is_stdout, writes_stdout
 from gpupkt._cli.options import RunOptions
 from gpupkt._cli.progress import progress_bar
 from gpupkt._errors import Error, RunError
@@ -57,7 +57,7 @@ def _show(report: Report, stream: TextIO, json_path: Path | None) -> None:
 
 
 def _write_json(text: str, path: Path) -> None:
-    if path == STANDARD:
+    if is_stdout(path):
         print(text, end="", flush=True)
     else:
         path.write_text(text)
