@@ -3,10 +3,13 @@
 import bz2
 import gzip
 import lzma
+import re
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, ip_network
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from route_oracle import internet_prefixes, longest_match, probes
 
 from gpupkt import InputError, RouteTable
@@ -85,6 +88,7 @@ def test_lines_come_from_any_iterable():
         ("blackhole 10.0.0.0/8 dev 1", "has no next hop"),
         ("10.0.0.0/8 dve 1", "unknown word 'dve' (did you mean 'dev'?)"),
         ("10.0.0.0/8 dev", "needs a value"),
+        ("10.0.0.0/8 dev 1\0", "control character"),
         ("10.0.0.0/8 dev 1 dev 2", "given twice"),
         ("10.0.0.0/8 via gateway", "not an IP address"),
         ("10.0.0.0/8 lladdr 02:00:00:00:07", "not a MAC address"),
@@ -99,6 +103,27 @@ def test_a_bad_line_names_file_line_and_cause(tmp_path, line, cause):
         RouteTable.load(path)
     assert str(caught.value).startswith(f"{path}, line 5: ")
     assert cause in str(caught.value)
+
+
+octets = st.sampled_from(["0", "0", "0", "10", "128", "255", "256", "00", "1000", "", "x"])
+groups = st.sampled_from(["0", "", "", "8000", "FFFF", "12345", "1.2.3.4"])
+spellings = st.lists(octets, min_size=3, max_size=5).map(".".join) | st.lists(groups, max_size=9).map(
+    ":".join
+)
+
+
+@given(spellings.filter(bool), st.none() | st.integers(0, 130))
+@settings(max_examples=1000, derandomize=True, deadline=None)
+def test_the_prefixes_accepted_are_those_of_ipaddress(address, length):
+    text = address if length is None else f"{address}/{length}"
+    try:
+        prefix = ip_network(text)
+    except ValueError:
+        with pytest.raises(InputError, match="line 1: "):
+            RouteTable([text])
+    else:
+        with pytest.raises(InputError, match=re.escape(f"line 2: {prefix} already has")):
+            RouteTable([text, f"{prefix.exploded} dev 1"])
 
 
 def test_line_numbers_hold_deep_in_a_file(tmp_path):

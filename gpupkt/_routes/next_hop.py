@@ -68,6 +68,8 @@ def parse_next_hop(text: str, blackhole: bool, origin: str) -> NextHop:
             raise ValueError(f"{keyword!r} needs a value after it")
         given[keyword] = words[position + 1]
     dev = given.get("dev", "0")
+    if not dev.isprintable():
+        raise ValueError(f"dev {dev!r} holds a control character")
     return NextHop(
         dev=int(dev) if dev.isdecimal() else dev,
         via=_gateway(given["via"]) if "via" in given else None,

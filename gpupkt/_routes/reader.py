@@ -41,7 +41,8 @@ class LineReader:
                 raise self._error(line, f"the line is longer than {_LONGEST_LINE:,} bytes")
         records = np.empty(1, RECORD)
         parts.append(records[: scan(unfinished, line, records, self)])
-        return arrange(np.concatenate(parts, dtype=RECORD), tuple(self._hops), self._source)
+        records = np.concatenate([part.view(np.uint8) for part in parts]).view(RECORD)  # bytes copy faster
+        return arrange(records, tuple(self._hops), self._source)
 
     def hop_index(self, words: str, blackhole: bool, line: int) -> int:
         """The index of the next hop that the words after a prefix describe."""
@@ -84,6 +85,6 @@ def _prefix_fault(word: str) -> str:
         return f"{shown} is not a prefix: {problem}"
     if "%" in address:
         return f"{shown} is not a prefix: name the output with dev, not with %"
-    if slash and not (length.isascii() and length.isdecimal() and len(length) <= 3 and int(length) <= bits):
+    if slash and length not in map(str, range(bits + 1)):
         return f"{shown} is not a prefix: its length must be a number from 0 to {bits}"
     return f"{word} has host bits set (did you mean {ip_network(word, strict=False)}?)"

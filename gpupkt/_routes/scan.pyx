@@ -1,14 +1,13 @@
 """Splits route lines into records. It reads prefixes itself, and asks Python once about each next hop."""
 
 from libc.stdint cimport uint8_t, uint64_t
-from libc.string cimport memchr, memcmp, memcpy, memset
+from libc.string cimport memchr, memcmp, memcpy
 
 from gpupkt._routes.record cimport Record
 
 
 cdef extern from "<arpa/inet.h>" nogil:
     enum:
-        AF_INET
         AF_INET6
         INET6_ADDRSTRLEN
     int inet_pton(int family, const char* text, void* address)
@@ -63,39 +62,64 @@ cdef str decode(Span text):
     return text.start[:text.end - text.start].decode()
 
 
-cdef bint read_prefix(Span word, Record* record) noexcept:
-    """Whether `word` is ADDRESS or ADDRESS/LENGTH, with no host bits set."""
-    cdef Span address = Span(word.start, find(word, c"/"))
+cdef inline int take_number(Span* text) noexcept:
+    """One to three digits with no leading zero, which some programs would read as octal; otherwise -1."""
+    cdef const char* first = text.start
+    cdef int number = 0
+    while text.start < text.end and text.start < first + 3 and c"0" <= text.start[0] <= c"9":
+        number = number * 10 + text.start[0] - c"0"
+        text.start += 1
+    return -1 if text.start == first or (first[0] == c"0" and text.start > first + 1) else number
+
+
+cdef inline bint take_mark(Span* text, char mark) noexcept:
+    if text.start == text.end or text.start[0] != mark:
+        return False
+    text.start += 1
+    return True
+
+
+cdef inline bint take_ipv4(Span* text, Record* record) noexcept:
+    cdef Span rest = text[0]
+    cdef uint64_t address = 0
+    cdef int i, octet
+    for i in range(4):
+        if i and not take_mark(&rest, c"."):
+            return False
+        octet = take_number(&rest)
+        if not 0 <= octet <= 255:
+            return False
+        address = address << 8 | octet
+    record.high, record.low, record.version = address << 32, 0, 4
+    text[0] = rest
+    return True
+
+
+cdef bint take_ipv6(Span* text, Record* record) noexcept:
+    cdef Span address = Span(text.start, find(text[0], c"/"))
     cdef Py_ssize_t size = address.end - address.start
-    cdef char text[INET6_ADDRSTRLEN]
+    cdef char terminated[INET6_ADDRSTRLEN]
+    cdef uint64_t halves[2]
     if size >= INET6_ADDRSTRLEN or find(address, 0) < address.end:
         return False
-    memcpy(text, address.start, size)
-    text[size] = 0
-
-    cdef bint six = find(address, c":") < address.end
-    cdef uint64_t halves[2]
-    memset(halves, 0, sizeof(halves))
-    if inet_pton(AF_INET6 if six else AF_INET, text, halves) != 1:
+    memcpy(terminated, address.start, size)
+    terminated[size] = 0
+    if inet_pton(AF_INET6, terminated, halves) != 1:
         return False
+    record.high, record.low, record.version = be64toh(halves[0]), be64toh(halves[1]), 6
+    text.start = address.end
+    return True
 
-    cdef int bits = 128 if six else 32
-    cdef int length = bits
-    cdef const char* digit = address.end + 1
-    if address.end < word.end:
-        if not 1 <= word.end - digit <= 3:
-            return False
-        length = 0
-        while digit < word.end:
-            if not c"0" <= digit[0] <= c"9":
-                return False
-            length = length * 10 + digit[0] - c"0"
-            digit += 1
-        if length > bits:
-            return False
 
-    record.high, record.low = be64toh(halves[0]), be64toh(halves[1])
-    record.length, record.version = <uint8_t>length, 6 if six else 4
+cdef inline bint read_prefix(Span word, Record* record) noexcept:
+    """Whether `word` is ADDRESS or ADDRESS/LENGTH, with no host bits set."""
+    if not (take_ipv4(&word, record) or take_ipv6(&word, record)):
+        return False
+    cdef int bits = 32 if record.version == 4 else 128
+    cdef int length = take_number(&word) if take_mark(&word, c"/") else bits
+    if word.start < word.end or not 0 <= length <= bits:
+        return False
+    record.length = <uint8_t>length
     if length < 64:
         return record.high << length == 0 and record.low == 0
     return length == 128 or record.low << (length - 64) == 0

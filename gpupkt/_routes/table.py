@@ -77,7 +77,7 @@ class RouteTable:
 
     def hop_index(self, address: int) -> int:
         """The index in `next_hops` of an IPv4 address's route, or -1. Stages can call this on any device."""
-        entry = self._trie[address >> 16]  # trie.pyx describes the entries
+        entry: int = self._trie[address >> 16]  # trie.pyx describes the entries
         if entry < 0:
             entry = self._trie[(address >> 8 & 255) - entry]
             if entry < 0:
