@@ -1,0 +1,84 @@
+# Each target sets up what it needs in .venv. To use an interpreter that already has the
+# dependencies, and no network, name it: make test-gpu PYTHON=python3
+
+CUDA ?= cuda13
+PYTEST_FLAGS ?= -n auto
+
+ifeq ($(origin PYTHON),command line)
+STAMPS := build/stamps/$(subst /,-,$(shell $(PYTHON) -c 'import sys; print(sys.prefix)'))
+needs =
+else
+PYTHON := .venv/bin/python
+STAMPS := .venv/stamps
+needs = $(addprefix $(STAMPS)/needs-,base $(1))
+endif
+
+# The list of sources and DPDK's version are part of the name, so that a change in either causes a build.
+SOURCES := $(sort $(shell find gpupkt -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h'))
+BUILT := $(STAMPS)/built-$(firstword $(shell (echo $(SOURCES); pkg-config --modversion libdpdk) 2>&1 | cksum))
+
+SCRIPTS = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
+
+# Prints the requirements of one extra in pyproject.toml, or for "base" those of the build and the package.
+REQUIREMENTS := import sys, tomllib; \
+	file = tomllib.load(open("pyproject.toml", "rb")); \
+	base = file["build-system"]["requires"] + file["project"]["dependencies"]; \
+	print(*{"base": base, **file["project"]["optional-dependencies"]}[sys.argv[1]], sep="\n")
+
+.PHONY: help build demo test test-gpu lint cuda clean
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo      route made-up traffic and print the report'
+	@echo 'make test      run the tests; those that lack a GPU, a program or data skip'
+	@echo 'make test-gpu  run the tests, and fail without a GPU (CUDA=cuda12 for an older driver)'
+	@echo 'make lint      run ruff, cython-lint and mypy'
+	@echo 'make build     install gpupkt and compile its extensions'
+	@echo 'make cuda      install the CUDA compiler packages'
+	@echo 'make clean     remove what the build made, but keep .venv'
+
+build: $(call needs) $(BUILT)
+
+cuda: $(call needs,$(CUDA))
+
+demo: build
+	$(PYTHON) -m gpupkt demo
+
+test: $(call needs,test) build
+	$(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+test-gpu: $(call needs,test) cuda build
+	GPUPKT_REQUIRE_GPU=1 $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+# mypy cannot follow setup.py's mapping of kernels/ and apps/, so it checks links laid out as installed.
+lint: $(call needs,lint)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	PATH="$(SCRIPTS):$$PATH" cython-lint $(filter %.pyx %.pxd,$(SOURCES))
+	rm -rf build/staged && mkdir -p build/staged
+	cp -rs "$(CURDIR)/gpupkt" build/staged/
+	cp -rs "$(CURDIR)/kernels" "$(CURDIR)/apps" build/staged/gpupkt/
+	$(PYTHON) -m mypy --strict build/staged/gpupkt
+
+clean:
+	rm -rf build dist *.egg-info .venv/stamps/installed .venv/stamps/built-*
+	find gpupkt -name '*.so' -delete
+
+.venv/bin/python:
+	python3 -m venv .venv
+
+$(STAMPS)/needs-%: pyproject.toml | .venv/bin/python
+	@mkdir -p $(STAMPS)
+	@$(PYTHON) -c '$(REQUIREMENTS)' $* > $@.txt
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check -r $@.txt
+	@touch $@
+
+# Installing compiles every extension. After that, only those whose sources changed are compiled.
+$(STAMPS)/installed: pyproject.toml setup.py | $(call needs)
+	@mkdir -p $(STAMPS)
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps -e .
+	@rm -f $(STAMPS)/built-* && touch $@ $(BUILT)
+
+$(BUILT): $(SOURCES) | $(STAMPS)/installed
+	@test -e $@ -a -z "$$(find $(SOURCES) -newer $@ 2>/dev/null)" || $(PYTHON) setup.py --quiet build_ext --inplace
+	@rm -f $(STAMPS)/built-* && touch $@
