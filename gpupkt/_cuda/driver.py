@@ -90,12 +90,6 @@ class Gpu:
     def download(self, host: int, device: int, size: int) -> None:
         self._copy("cuMemcpyDtoHAsync_v2", host, device, size)
 
-    def global_address(self, module: int, name: str) -> int | None:
-        address = ctypes.c_size_t()
-        with contextlib.suppress(RunError):  # a kernel that uses no table has no descriptors
-            self.call("cuModuleGetGlobal_v2", ctypes.byref(address), None, module, name.encode())
-        return address.value or None
-
     def address_of(self, name: str) -> int:
         """A driver function, for native code to call."""
         return ctypes.cast(getattr(_library(), name), ctypes.c_void_p).value or 0

@@ -50,8 +50,8 @@ class CudaDevice(Device):
     def _kernel(self, cubin: bytes, words: NDArray[np.int64], stack: contextlib.ExitStack) -> int:
         module = self.gpu.create("cuModuleLoadData", cubin)
         stack.callback(self.gpu.destroy, "cuModuleUnload", module)
-        if block := self.gpu.global_address(module, DESCRIPTORS):
-            self.gpu.upload(block, words.ctypes.data, words.nbytes)
+        block = self.gpu.create("cuModuleGetGlobal_v2", None, module, DESCRIPTORS.encode())
+        self.gpu.upload(block, words.ctypes.data, words.nbytes)
         return self.gpu.create("cuModuleGetFunction", module, ENTRY.encode())
 
     def _executor(

@@ -44,7 +44,9 @@ class Port:
     _can_receive = True
     _can_send = True
     _mbuf_layout: MbufLayout | None = None  # set if its sources lend mbufs
-    _path: Path | None = None  # set if it is a file, so that no output overwrites an input
+    # The files that it reads as an input and writes as an output, so that no output overwrites an input
+    _reads: Path | None = None
+    _writes: Path | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name

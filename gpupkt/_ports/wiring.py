@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from gpupkt._errors import InputError
@@ -21,7 +22,7 @@ class Wiring:
         self.outputs = [self._output(each) for each in _several_outputs(outputs)]
         self.ports = list(dict.fromkeys(self.inputs + self.outputs))  # each once, inputs first
         for index, port in enumerate(self.inputs):
-            if port in self.inputs[:index] and port._path is None:
+            if port in self.inputs[:index] and not _is_file(port):
                 raise InputError(f"{port.name} is given twice as an input")
         self.check_files()
 
@@ -29,10 +30,10 @@ class Wiring:
         """Refuses an output that is also an input, or another output, under any name."""
         for index, output in enumerate(self.outputs):
             for port in self.inputs:
-                if _same_file(port, output):
+                if _same_file(port._reads, output._writes):
                     raise InputError(f"output {output.name} would overwrite input {port.name}")
             for port in self.outputs[:index]:
-                if port is not output and _same_file(port, output):
+                if port is not output and _same_file(port._writes, output._writes):
                     raise InputError(f"outputs {port.name} and {output.name} are the same file")
 
     def fill_lists(self) -> None:
@@ -55,7 +56,7 @@ class Wiring:
 
             return PacketsPort(given)
         port = self._named(given)
-        if port._path is not None and not isinstance(given, Port):
+        if _is_file(port) and not isinstance(given, Port):
             port = parse_port(os.fspath(given))  # a file can be read twice at once
         if not port._can_receive:
             raise InputError(f"{port.name} cannot be an input: it only sends")
@@ -102,9 +103,13 @@ def _several_outputs(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) and given else [given]
 
 
-def _same_file(one: Port, other: Port) -> bool:
-    if one._path is None or other._path is None:
+def _is_file(port: Port) -> bool:
+    return port._reads is not None and port._mbuf_layout is None
+
+
+def _same_file(one: Path | None, other: Path | None) -> bool:
+    if one is None or other is None:
         return False
-    if one._path.exists() and other._path.exists():
-        return one._path.is_file() and one._path.samefile(other._path)
-    return one._path.resolve() == other._path.resolve()
+    if one.exists() and other.exists():
+        return one.is_file() and one.samefile(other)
+    return one.resolve() == other.resolve()

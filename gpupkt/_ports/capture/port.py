@@ -32,7 +32,7 @@ class CapturePort(Port):
         by_name = "pcapng" if target.lower().endswith(".pcapng") else "pcap"
         self._format = options.choice("format", by_name, list(_WRITERS))
         if target != "-" and (os.path.isfile(target) or not os.path.exists(target)):
-            self._path = Path(target)
+            self._reads = self._writes = Path(target)
         self._cleanup = ExitStack()
         self._input: InputStream | None = None
         self._output: OutputStream | None = None

@@ -42,8 +42,6 @@ class DevicePort(MbufPort):
         files = self._devargs.arguments if self._devargs.is_of("pcap") else {}
         self._reads = Path(files["rx_pcap"]) if "rx_pcap" in files else None
         self._writes = Path(files["tx_pcap"]) if "tx_pcap" in files else None
-        # With two files it may be both input and output, which one path would make look like an overwrite.
-        self._path = None if self._reads and self._writes else self._reads or self._writes
         if self._devargs.pci:
             _eal.expected.add(self._devargs)
 
@@ -100,7 +98,7 @@ class DevicePort(MbufPort):
         """The pcap driver empties its output file as soon as it is added, and ignores a missing side."""
         if self._writes and self._writes.exists():
             for port in (self, *use.inputs):
-                path = port._reads if isinstance(port, DevicePort) else port._path
+                path = port._reads
                 if path and path.exists() and path.samefile(self._writes):
                     raise InputError(f"it would overwrite the input {path}")
         if self._devargs.is_of("pcap"):
