@@ -1,0 +1,67 @@
+"""The compile cache, seen from new processes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import gpupkt
+from support import through
+
+PROGRAM = """
+import sys, numpy as np, gpupkt
+LIMIT, TABLE = {limit}, np.arange({size})
+def helper(n):
+    return n {op} LIMIT + TABLE[len(TABLE) - 1]
+def mark(pkt):
+    if pkt.length in {{1, 2, 3}}:
+        pkt.count({name!r}, helper(10))
+print(gpupkt.Pipeline([b"x"], [mark], device=sys.argv[1]).run().stages[0].counters, "numba" in sys.modules)
+"""
+
+
+@pytest.fixture
+def run(tmp_path, compiled_device):
+    def run_it(**changes):
+        source = PROGRAM.format(**{"limit": 2, "size": 5, "op": "*", "name": "a", **changes})
+        environment = os.environ | {"GPUPKT_CACHE": str(tmp_path / "cache")}
+        command = [sys.executable, "-c", source, compiled_device]
+        return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout.strip()
+
+    return run_it
+
+
+def test_a_hit_needs_no_numba_and_a_change_misses(run, tmp_path):
+    assert run() == "{'a': 24} True"
+    assert run() == "{'a': 24} False"
+    assert run(size=1000) == "{'a': 1019} False"  # a table's size and contents are not compiled in
+    assert run(limit=3) == "{'a': 34} True"
+    assert run(op="-") == "{'a': 12} True"
+    assert run(name="b") == "{'b': 24} True"
+    for stored in (tmp_path / "cache").iterdir():
+        stored.write_bytes(stored.read_bytes()[:-9] + bytes(range(9)))
+    assert run() == "{'a': 24} True"
+    assert run() == "{'a': 24} False"
+
+
+def nothing(pkt):
+    pass
+
+
+def test_a_folder_that_others_can_write_is_not_used(tmp_path, monkeypatch):
+    tmp_path.chmod(0o777)
+    monkeypatch.setenv("GPUPKT_CACHE", str(tmp_path))
+    assert through([b"x"], [nothing], "cpu")[0] == [b"x"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_pipelines_with_the_same_code_keep_their_own_tables(compiled_device):
+    @gpupkt.stage
+    def count(pkt, table):
+        table[0] += 1
+
+    tables = [gpupkt.Table([0]), gpupkt.Table([10])]
+    for pipeline in [gpupkt.Pipeline([b"x"], [count(table)], device=compiled_device) for table in tables]:
+        pipeline.run()
+    assert [table[0] for table in tables] == [1, 11]

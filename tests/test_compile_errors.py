@@ -1,0 +1,101 @@
+"""A stage that cannot compile is reported at its own line, in a few words."""
+
+import importlib.util
+import textwrap
+
+import pytest
+
+import gpupkt
+from gpupkt._compiler.program import Program
+from support import need_module
+
+CASES = {
+    "if pkt.dprot == 1: pass": "no field 'dprot' (did you mean 'dport'?)",
+    "pkt.length = 3": "'length' is read-only",
+    "pkt.colour = 3": "pkt.meta.colour",
+    "pkt.ttl = pkt.meta.colour": "no stage sets pkt.meta.colour",
+    "pkt.drop(pkt.ttl)": "must be a string",
+    "pkt.drop(f'ttl {pkt.ttl}')": "string",
+    "pkt.ttl = 1.5": "float",
+    "pkt.u8(1, 2)": "u8",
+    "pkt.ttl = LOOKUP[pkt.ttl]": "'LOOKUP' cannot be used in a compiled stage: it is a dict",
+    "pkt.ttl = FROZN[0]": "it is not defined (did you mean 'FROZEN'?)",
+    "FROZEN[0] = 1": "read-only",
+    "pkt.ttl = FROZEN[pkt.ttl / 2]": "index must be an integer",
+    "FROZEN.add(0, 1)": "32- or 64-bit",
+    "pkt.ttl = len([pkt.ttl])": "a list cannot be compiled",
+    "print(pkt.ttl)": 'device="python"',
+    "pkt.ttl = int(time.time())": "'time'",
+    "pkt.ttl = helper(pkt)": "calls itself",
+    "pkt.ttl = pkt.ttl + 'a'": "cannot take int and str",
+    "x = np.zeros(3); pkt.ttl = int(x[pkt.ttl])": "zeros",
+}
+
+
+def load(tmp_path, body):
+    """A stage that calls a helper, whose line 8 is `body`."""
+    source = textwrap.dedent("""\
+        import time
+        import numpy as np
+        LOOKUP, FROZEN = {1: 2}, b"abc"
+        def user_stage(pkt):
+            helper(pkt)
+        def helper(pkt):
+            pkt.count("seen")
+            BODY
+        """)
+    (tmp_path / "mine.py").write_text(source.replace("BODY", body))
+    spec = importlib.util.spec_from_file_location("mine", tmp_path / "mine.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.user_stage
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def message(request):
+    """Compiles a stage, with no need of a GPU, and gives the error."""
+
+    def compile_it(function):
+        with pytest.raises(gpupkt.CompileError) as caught:
+            if request.param == "cpu":
+                gpupkt.Pipeline([], [function], device="cpu")
+            else:
+                need_module("numba_cuda")
+                Program([function], fused=True).cuda_code(None, (9, 0))
+        assert len(str(caught.value).splitlines()) <= 2
+        return str(caught.value)
+
+    return compile_it
+
+
+@pytest.mark.parametrize("body", CASES)
+def test_the_line_and_the_cause(body, tmp_path, message):
+    text = message(load(tmp_path, body))
+    assert text.startswith(f"{tmp_path}/mine.py:8: ")
+    assert CASES[body] in text.splitlines()[0]
+
+
+def test_try(tmp_path, message):
+    text = message(load(tmp_path, "try: pkt.ttl = 1\n    except Exception: pass"))
+    assert "mine.py:8" in text and "`try` cannot be compiled" in text
+
+
+def keep_udp(pkt):
+    return pkt.is_udp
+
+
+def test_a_stage_returns_nothing(message):
+    assert "pkt.drop" in message(keep_udp)
+    with pytest.raises(gpupkt.CompileError, match=r"pkt\.drop"):
+        gpupkt.Pipeline([bytes(60)], [keep_udp], device="python").run()
+
+
+def test_missing_and_surplus_parameters():
+    @gpupkt.stage
+    def limit(pkt, rate):
+        pass
+
+    with pytest.raises(gpupkt.InputError, match=r"limit.*'rate'"):
+        gpupkt.Pipeline([], [limit])
+    with pytest.raises(gpupkt.InputError, match="too many"):
+        limit(1, 2)
