@@ -111,7 +111,9 @@ def main():
         ):
             for device in args.device:
                 for batch_size in args.batch_size:
-                    pipeline = gpupkt.Pipeline("dpdk:loop", stages, "dpdk:loop", device=device, batch_size=batch_size)
+                    pipeline = gpupkt.Pipeline(
+                        "dpdk:loop", stages, "dpdk:loop", device=device, batch_size=batch_size
+                    )
                     rates = []
                     for _ in range(args.repeats):
                         ring.enqueue_burst(pool.alloc_bulk(make_frames(destinations)))

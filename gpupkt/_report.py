@@ -18,6 +18,7 @@ class Traffic:
 @dataclass(frozen=True)
 class PortReport(Traffic):
     name: str
+    counters: dict[str, int] = field(default_factory=dict)  # the port's own, such as a NIC's
 
 
 @dataclass(frozen=True)
@@ -65,20 +66,23 @@ class Report:
 
     def __str__(self) -> str:
         rows = [("stage", "packets", "Mpps", "Gb/s", "seconds", "")]
-        rows += [_row(f"in  {port.name}", port, self.seconds, "") for port in self.inputs]
+        rows += [
+            _row(f"in  {port.name}", port, self.seconds, _counted(port.counters)) for port in self.inputs
+        ]
         timed_groups = set()
         for stage in self.stages:
             notes = [f"{reason} {count:,}" for reason, count in stage.drops.items()]
             if notes:
                 notes[0] = f"dropped: {notes[0]}"
             notes += [f"consumed {stage.consumed:,}"] * bool(stage.consumed)
-            counters = ", ".join(f"{name} {count:,}" for name, count in stage.counters.items())
-            text = "; ".join(filter(None, [", ".join(notes), counters and f"counted: {counters}"]))
+            text = "; ".join(filter(None, [", ".join(notes), _counted(stage.counters)]))
             if stage.group is not None and stage.group not in timed_groups:
                 timed_groups.add(stage.group)
                 rows.append(_row("fused:", stage, stage.group_seconds, ""))
             rows.append(_row("  " * (stage.group is not None) + stage.name, stage, stage.seconds, text))
-        rows += [_row(f"out {port.name}", port, self.seconds, "") for port in self.outputs]
+        rows += [
+            _row(f"out {port.name}", port, self.seconds, _counted(port.counters)) for port in self.outputs
+        ]
         widths = [max(len(row[column]) for row in rows) for column in range(5)]
         lines = [
             "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:5], widths[1:]), row[5]]).rstrip()
@@ -94,6 +98,11 @@ class Report:
         return "\n".join([device, *lines, ending])
 
     __repr__ = __str__
+
+
+def _counted(counters: dict[str, int]) -> str:
+    text = ", ".join(f"{name} {count:,}" for name, count in counters.items() if count)
+    return text and f"counted: {text}"
 
 
 def _row(

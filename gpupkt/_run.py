@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import dataclasses
+import os
 import threading
 import time
 from collections import Counter
@@ -17,6 +19,7 @@ from gpupkt._engine.delivery import Delivery
 from gpupkt._engine.outlet import Outlet
 from gpupkt._engine.port import Sink
 from gpupkt._engine.worker import Worker
+from gpupkt._errors import InputError
 from gpupkt._ports.base import Port, Use
 from gpupkt._ports.wiring import Wiring
 from gpupkt._report import PortReport, Report
@@ -71,7 +74,12 @@ class Run:
         gpu = device.gpu.ordinal if device.gpu and self._stages else None
         in_flight = device.slots * device.batch_size
         receive, send = port in wiring.inputs, port in wiring.outputs
-        port._open(Use(receive, send, device.writes_packets, in_flight, gpu, tuple(wiring.inputs)))
+        messages = bool(wiring.outputs) and all(output._messages for output in wiring.outputs)
+        port._open(Use(receive, send, device.writes_packets, in_flight, gpu, tuple(wiring.inputs), messages))
+        if port._cores and len(port._cores) != len(port._sources):
+            raise InputError(
+                f"{port.name} has {len(port._sources)} receive queues, but `cores` names {len(port._cores)}"
+            )
 
     def _jobs_of(self, port: Port, index: int) -> list[Job]:
         jobs = []
@@ -93,9 +101,12 @@ class Run:
 
     def _supervise(self, workers: list[Worker]) -> None:
         try:
+            cores = [
+                core for port in self._wiring.inputs for core in port._cores or [None] * len(port._sources)
+            ]
             threads = [
                 threading.Thread(
-                    target=self._guard, args=[self._work, worker], name=f"gpupkt-{i}", daemon=True
+                    target=self._guard, args=[self._work, worker, cores[i]], name=f"gpupkt-{i}", daemon=True
                 )
                 for i, worker in enumerate(workers)
             ]
@@ -109,7 +120,9 @@ class Run:
             atexit.unregister(self._at_exit)
             self.ended.set()
 
-    def _work(self, worker: Worker) -> None:
+    def _work(self, worker: Worker, core: int | None) -> None:
+        if core is not None:
+            os.sched_setaffinity(0, [core])
         with self._device.in_thread():
             worker.run()
 
@@ -118,6 +131,7 @@ class Run:
         with self._ports:
             self._resources.close()  # the GPU lets go of the ports' memory before they free it
             missed = sum(job.source.missed() for job in self._jobs)
+            counters = {port: port._counters() for port in wiring.ports}
             unsent = {port: [sink.unsent() for sink in port._sinks] for port in wiring.outputs}
             with self._sources_open:
                 jobs, self._jobs = self._jobs, []
@@ -130,10 +144,12 @@ class Run:
             received = _tally.total(
                 each for each, job in zip(deliveries, jobs, strict=True) if job.input == index
             )
-            inputs.append(PortReport(received.packets, received.bytes, port.name))
+            inputs.append(PortReport(received.packets, received.bytes, port.name, counters[port]))
         for index, port in enumerate(wiring.outputs):
             sent, dropping = _tally.output_rows(port.name, index, deliveries, unsent.pop(port, []))
-            outputs.append(sent)
+            outputs.append(
+                sent if port in wiring.inputs else dataclasses.replace(sent, counters=counters[port])
+            )
             stages += dropping
         ended_here = 0 if outputs else sum(delivery.outlets[0].packets for delivery in deliveries)
         self.report = Report(

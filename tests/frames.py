@@ -25,3 +25,8 @@ def numbered(count):
     """UDP packets whose payload is their number, in four bytes at offset 42."""
     template = udp(bytes(4), chksum=0)[:42]
     return [template + i.to_bytes(4) for i in range(count)]
+
+
+def not_three(n):
+    """Here, because pytest rewrites the asserts of test modules into code that no stage could hold."""
+    assert n != 3, "three"

@@ -27,7 +27,9 @@ def run(tmp_path, compiled_device):
         source = PROGRAM.format(**{"limit": 2, "size": 5, "op": "*", "name": "a", **changes})
         environment = os.environ | {"GPUPKT_CACHE": str(tmp_path / "cache")}
         command = [sys.executable, "-c", source, compiled_device]
-        return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout.strip()
+        return subprocess.run(
+            command, env=environment, capture_output=True, text=True, check=True
+        ).stdout.strip()
 
     return run_it
 

@@ -21,7 +21,12 @@ EM_CUDA = 190
 
 
 def everything_else():
-    wide, narrow, weights, read = gpupkt.Table.zeros(4), gpupkt.Table.zeros(4, "u4"), np.ones((2, 2)), make_reader()
+    wide, narrow, weights, read = (
+        gpupkt.Table.zeros(4),
+        gpupkt.Table.zeros(4, "u4"),
+        np.ones((2, 2)),
+        make_reader(),
+    )
 
     def stage(pkt):
         pkt.meta.n = wide.add(0, 1) + wide.minimum(1, 2) + narrow.maximum(1, 2) + narrow.exchange(2, 3)
@@ -38,7 +43,9 @@ def test_kernels_compile(layout, capability, tmp_path, monkeypatch):
     need_module("numba_cuda")
     monkeypatch.setenv("GPUPKT_CACHE", str(tmp_path))
     setup = gpupkt.Setup(("in",), ("out",))
-    router = [stage.build(setup) for stage in (CheckIP(), Route(gpupkt.RouteTable(["default"])), DecrementTTL())]
+    router = [
+        stage.build(setup) for stage in (CheckIP(), Route(gpupkt.RouteTable(["default"])), DecrementTTL())
+    ]
     cubins = Program(router, fused=True).cuda_code(layout, capability)
     cubins += Program([everything_else(), rewrite.build(setup)], fused=False).cuda_code(layout, capability)
     assert len(cubins) == 3
@@ -51,12 +58,16 @@ def test_kernels_compile(layout, capability, tmp_path, monkeypatch):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
 def test_compute_sanitizer_is_clean(gpu, tool):
     tests = ["test_stages.py", "test_packet_view.py", "test_dpdk_stages.py"]
-    chosen = "cuda and (out_of_bounds or every_offset or truncation or chain or past_the_end or does_not_know)"
+    chosen = (
+        "cuda and (out_of_bounds or every_offset or truncation or chain or past_the_end or does_not_know)"
+    )
     command = [need_program("compute-sanitizer"), "--tool", tool, "--error-exitcode", "9"]
     command += [sys.executable, "-m", "pytest", "-q", "-p", "no:xdist", "-k", chosen, *tests]
     done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-2000:]
-    assert " passed" in done.stdout and ("SUMMARY: 0 errors" in done.stdout or "SUMMARY: 0 hazards" in done.stdout)
+    assert " passed" in done.stdout and (
+        "SUMMARY: 0 errors" in done.stdout or "SUMMARY: 0 hazards" in done.stdout
+    )
 
 
 def test_registration_covers_each_page_once():

@@ -11,6 +11,7 @@ from scapy.layers.inet6 import (
     IPv6ExtHdrFragment,
     IPv6ExtHdrHopByHop,
     IPv6ExtHdrRouting,
+    PadN,
 )
 from scapy.layers.l2 import ARP, CookedLinux, CookedLinuxV2, Dot1AD, Dot1Q, Loopback
 from scapy.utils import checksum
@@ -20,11 +21,7 @@ from support import through
 
 ABSENT = -7
 SRC6, DST6 = gpupkt.ipv6("fe80::1234:5678:9abc:def0"), gpupkt.ipv6("2001:db8::ffff:0:0:2")
-FIELDS = (
-    "eth_dst eth_src ethertype vlan_count vlan vlan_priority inner_vlan is_ipv4 is_ipv6 ttl tos proto ip_length "
-    "src dst ip_id dont_fragment fragment_offset flow_label dst6_low is_tcp is_udp is_icmp is_icmpv6 sport dport "
-    "tcp_seq tcp_ack tcp_flags tcp_window udp_length icmp_type icmp_id icmp_seq payload_length l4_checksum"
-).split()  # fmt: skip
+FIELDS = ["eth_dst", "eth_src", "ethertype", "vlan_count", "vlan", "vlan_priority", "inner_vlan", "is_ipv4", "is_ipv6", "ttl", "tos", "proto", "ip_length", "src", "dst", "ip_id", "dont_fragment", "fragment_offset", "flow_label", "dst6_low", "is_tcp", "is_udp", "is_icmp", "is_icmpv6", "sport", "dport", "tcp_seq", "tcp_ack", "tcp_flags", "tcp_window", "udp_length", "icmp_type", "icmp_id", "icmp_seq", "payload_length", "l4_checksum"]  # fmt: skip
 
 
 def make_reader():
@@ -92,7 +89,9 @@ def test_fields_read_as_scapy_built_them(device):
         (Loopback(type=2) / ip() / ports, on_any_link),
         (ip6() / ports, {"is_ipv6": 1, "dport": 6}),
     ]  # fmt: skip
-    for (packet, expected), found in zip(cases, read_fields([packet for packet, _ in cases], device), strict=True):
+    for (packet, expected), found in zip(
+        cases, read_fields([packet for packet, _ in cases], device), strict=True
+    ):
         assert {name: found[name] for name in expected} == expected, packet.summary()
 
 
@@ -123,9 +122,7 @@ def test_setters_give_what_scapy_builds(device):
     new6 = {"src": "fe80::1234:5678:9abc:def0", "dst": "2001:db8::ffff:0:0:2", "hlim": 65, "tc": 185, "fl": 5}
     new4 = {"src": "198.51.100.7", "dst": "10.0.0.1", "id": 0xFFFF, "ttl": 65, "tos": 185}
     options = [IPOption_NOP()] * 40
-    far = IPv6ExtHdrDestOpt() / IPv6ExtHdrDestOpt()
-    for _ in range(5):
-        far /= far.copy() if len(far) < 100 else IPv6ExtHdrDestOpt()  # puts the transport past byte 128
+    far = IPv6ExtHdrDestOpt() / IPv6ExtHdrDestOpt(options=PadN(optdata=bytes(100)))  # ends past byte 128
     routing = IPv6ExtHdrRouting(addresses=["2001:db8::99"])
     networks = [(ip(), ip(**new4)), (ip(options=options), ip(options=options, **new4)), (ip6(), ip6(**new6))]
     networks += [(ip6() / far, ip6(**new6) / far), (ip6() / routing, ip6(**new6) / routing)]
@@ -133,13 +130,19 @@ def test_setters_give_what_scapy_builds(device):
         port, payload = rng.randrange(65536), rng.randbytes(rng.randrange(40))
         echo = ICMP if old_ip.version == 4 else ICMPv6EchoRequest
         for old, new in [
-            (TCP(dport=port, seq=5), TCP(sport=port, dport=65535, seq=2**32 - 5, ack=9, flags="RA", window=0)),
+            (
+                TCP(dport=port, seq=5),
+                TCP(sport=port, dport=65535, seq=2**32 - 5, ack=9, flags="RA", window=0),
+            ),
             (UDP(dport=port), UDP(sport=port, dport=65535)),
             (echo(id=port), echo(code=1, id=2, seq=3)),
         ]:
             old_link, new_link = eth(), eth(**new_eth)
             if rng.random() < 0.5:
-                old_link, new_link = old_link / Dot1Q(vlan=1, dei=1), new_link / Dot1Q(vlan=0x234, prio=6, dei=1)
+                old_link, new_link = (
+                    old_link / Dot1Q(vlan=1, dei=1),
+                    new_link / Dot1Q(vlan=0x234, prio=6, dei=1),
+                )
             padding = rng.randbytes(rng.randrange(5))
             before.append(bytes(old_link / old_ip / old / payload) + padding)
             after.append(bytes(new_link / new_ip / new / payload) + padding)
@@ -179,7 +182,9 @@ def test_update_checksums_after_raw_writes(device):
 
     def build(ttl, payload):
         stacks = [ip(ttl=ttl) / TCP(), ip(ttl=ttl) / UDP(), ip(ttl=ttl) / ICMP(), ip6(hlim=ttl) / UDP()]
-        return [bytes(eth() / stack / (b"x" * n + payload)) + b"pad" for stack in stacks for n in (0, 1, 1400)]
+        return [
+            bytes(eth() / stack / (b"x" * n + payload)) + b"pad" for stack in stacks for n in (0, 1, 1400)
+        ]
 
     assert through(build(64, b"?"), [edit], device)[0] == build(9, b"!")
 

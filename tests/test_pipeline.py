@@ -51,7 +51,13 @@ def test_several_inputs_and_outputs_of_different_kinds(device, batch_size, tmp_p
 def test_the_report(device):
     report = gpupkt.Pipeline(numbered(14), [spread], ["null:"] * 3, device=device).run()
     found = json.loads(json.dumps(report.to_dict()))
-    expected = {"format": 1, "device": device, "rx": {"packets": 14, "bytes": 644}, "created": 0, "consumed": 0}
+    expected = {
+        "format": 1,
+        "device": device,
+        "rx": {"packets": 14, "bytes": 644},
+        "created": 0,
+        "consumed": 0,
+    }
     expected |= {"tx": {"packets": 12, "bytes": 552}, "missed": 0, "drops": {"seventh": 2}}
     assert found.items() >= expected.items()
     (row,) = found["stages"]
@@ -77,7 +83,9 @@ def nothing(pkt):
 
 @pytest.mark.parametrize("count", [0, 1, 4097])
 def test_count_is_exact_over_several_inputs(device, count):
-    report = gpupkt.Pipeline(["gen:?seed=1", "gen:?seed=2"], [nothing], "null:", device=device).run(count=count)
+    report = gpupkt.Pipeline(["gen:?seed=1", "gen:?seed=2"], [nothing], "null:", device=device).run(
+        count=count
+    )
     assert report.rx.packets == report.tx.packets == count
 
 
@@ -155,7 +163,9 @@ def test_devices_agree_with_each_other_on_damaged_packets(compiled_device):
         pkt.dport ^= pkt.ip_length
         pkt.update_checksums()
 
-    (out, report), (expected, reference) = (through(packets, [touch], on) for on in (compiled_device, "python"))
+    (out, report), (expected, reference) = (
+        through(packets, [touch], on) for on in (compiled_device, "python")
+    )
     assert out == expected and 100 < len(out) < 1400
     assert (report.drops, report.stages[0].counters) == (reference.drops, reference.stages[0].counters)
 

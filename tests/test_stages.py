@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 import pytest
-from frames import numbered, udp
+from frames import not_three, numbered, udp
 
 import gpupkt
 from support import check_balance, through
@@ -53,7 +53,9 @@ def test_integer_arithmetic(device):
     out, report = through([encode(*case) for case in cases], [compute], device)
     by_zero = [(op, a, b) for op, a, b in cases if op in (3, 4) and b == 0]
     negative_shifts = [(op, a, b) for op, a, b in cases if op in (5, 6) and b < 0]
-    assert out == [encode(calculate(*case), *case[1:]) for case in cases if case not in by_zero + negative_shifts]
+    assert out == [
+        encode(calculate(*case), *case[1:]) for case in cases if case not in by_zero + negative_shifts
+    ]
     assert report.drops == {"division_by_zero": len(by_zero), "exception": len(negative_shifts)}
 
 
@@ -76,7 +78,9 @@ def test_floats_are_rounded_as_in_python(device):
         results[i] = (a * b + c) / c + math.sqrt(abs(a)) + math.floor(b)
 
     report = through(numbered(64), [compute], device)[1]
-    expected = [(a * b + c) / c + math.sqrt(abs(a)) + math.floor(b) if c else 0 for a, b, c in values.tolist()]
+    expected = [
+        (a * b + c) / c + math.sqrt(abs(a)) + math.floor(b) if c else 0 for a, b, c in values.tolist()
+    ]
     assert (results.tolist(), report.drops) == (expected, {"division_by_zero": 1})
 
 
@@ -139,7 +143,7 @@ def refuse(n):
         raise Mine("no")
     if n == 2:
         raise IndexError(n)
-    assert n != 3, "three"
+    not_three(n)
 
 
 def test_raise_drops_the_packet(device):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any
@@ -32,9 +33,24 @@ def bind(
     return bound
 
 
+def without_keyword_only(function: FunctionType) -> FunctionType:
+    """The same function with its keyword-only parameters made ordinary, since Numba mishandles them."""
+    code, given = function.__code__, function.__kwdefaults__ or {}
+    if not code.co_kwonlyargcount or code.co_flags & inspect.CO_VARARGS:
+        return function
+    count = code.co_argcount + code.co_kwonlyargcount
+    defaults = list(function.__defaults__ or ())
+    for name in code.co_varnames[code.co_argcount : count]:
+        if defaults or name in given:
+            defaults.append(given.get(name))
+    code = code.replace(co_argcount=count, co_kwonlyargcount=0)
+    return FunctionType(code, function.__globals__, function.__name__, tuple(defaults), function.__closure__)
+
+
 def bind_self(method: MethodType) -> FunctionType:
     """A bound method as a plain function."""
     function: Any = method.__func__
+    function = without_keyword_only(function)
     parameters = function.__code__.co_varnames[1 : function.__code__.co_argcount]
     bound = bind(function, (method.__self__,), parameters, (), {})
     bound.__defaults__ = function.__defaults__

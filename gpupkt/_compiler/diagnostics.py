@@ -73,6 +73,8 @@ def _cause(text: str) -> str:
         return f"{found[3]!r} is {found[1]} on one path and {found[2]} on another"
     if found := re.search(r"Can't unify return type from the following types: (.*)", text):
         return f"it returns different kinds of value on different paths: {found[1]}"
+    if ">>> str(" in text:
+        return "a string cannot be built while a stage runs: use fixed strings"
     if found := re.search(r">>> (\w+)\((.*)\)\n", text):
         return f"{found[1]}({found[2]}) is not supported in a stage"
     if found := re.search(r"Untyped global name '(\w+)'", text):

@@ -48,10 +48,17 @@ def _swap(node: reach.Node, done: dict[reach.Node, Any]) -> Any:
             return node.value
         case reach.Sequence() if any(link(item, done) is not item.original for item in node.items):
             return getattr(node.original, "_make", tuple)([link(item, done) for item in node.items])
-        case reach.Namespace() if attributes := changed(node.attributes):
+        case reach.Namespace():
+            # Its methods refer back to it, so they must find the stand-in already made.
             stand = Stand(node.original)
-            vars(stand).update(attributes)
-            return stand
+            data = {
+                name: item for name, item in node.attributes.items() if not isinstance(item, reach.Function)
+            }
+            if changed(data):
+                done[node] = stand
+            if attributes := changed(node.attributes):
+                vars(stand).update(attributes)
+                return stand
         case reach.Function():
             function, variables = node.function, changed(node.variables)
             if not variables and all(

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupkt._compiler.binding import bind_self
+from gpupkt._compiler.binding import bind_self, without_keyword_only
 from gpupkt._compiler.names import Names
 from gpupkt._compiler.primitives import signed
 from gpupkt._errors import CompileError, suggest
@@ -147,7 +147,7 @@ class Reach:
         if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
             function = bind_self(function)
         if isinstance(function, FunctionType):
-            return Function(value, function)
+            return Function(value, without_keyword_only(function))
         self._namespaces.append(namespace := Namespace(value, depth))
         return namespace
 

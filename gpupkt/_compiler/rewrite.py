@@ -80,7 +80,8 @@ class Rewriter:
 
     def refuse_try(self) -> None:
         for statement in self.statements():
-            if getattr(getattr(statement, "value", None), "name", None) == "mark_try_block":
+            value = getattr(statement, "value", None)
+            if isinstance(value, self.ir.Global) and value.name == "mark_try_block":
                 self.loc = statement.loc
                 raise self.error(f"`try` cannot be compiled. {ADVICE}")
 
@@ -117,6 +118,10 @@ class Rewriter:
                 return self.get_attribute(value)
             if value.op == "call" and self.exception_class(value.func):
                 return ir.Const(None, self.loc)
+            if value.op == "call" and self.known(value.func) is ord and len(value.args) == 1:
+                letter = self.definition(value.args[0])
+                if isinstance(letter, self.ir.Const) and isinstance(letter.value, str):
+                    return ir.Const(ord(letter.value), self.loc)
             if value.op == "build_set" and all(isinstance(self.definition(v), ir.Const) for v in value.items):
                 return ir.Expr.build_tuple(value.items, self.loc)
             if value.op in UNSUPPORTED_EXPRESSIONS:

@@ -45,14 +45,14 @@ class Gpu:
         if not unified:
             raise InputError(f"{self.name} cannot follow host pointers into registered memory on this system")
         self.capability = major, minor
-        self._context = self._get(ctypes.c_size_t, "cuDevicePrimaryCtxRetain", device)
+        self.context = self._get(ctypes.c_size_t, "cuDevicePrimaryCtxRetain", device)
         self._copies = self.create_stream()
         self._copying = threading.Lock()
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         """Makes this the calling thread's GPU, and afterwards restores the one that it had."""
-        self._call("cuCtxPushCurrent_v2", self._context)
+        self._call("cuCtxPushCurrent_v2", self.context)
         try:
             yield
         finally:

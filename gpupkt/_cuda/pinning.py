@@ -81,12 +81,13 @@ class RegionList:
     def address(self) -> int:
         return self._lists[-1]
 
-    def update(self, regions: Iterable[tuple[int, int]]) -> bool:
+    def update(self, regions: Iterable[tuple[int, int]], gpu_regions: Iterable[tuple[int, int]]) -> bool:
         """Returns whether anything was new."""
-        ranges = merged((address, address + size) for address, size in regions if size)
+        on_host = merged((address, address + size) for address, size in regions if size)
+        ranges = on_host + merged((address, address + size) for address, size in gpu_regions)
         if ranges == self._ranges:
             return False
-        for start, end in ranges:
+        for start, end in on_host:
             self._pins.add(start, end - start)
         self._ranges = ranges
         words = np.array([len(ranges), *(bound for piece in ranges for bound in piece)], np.int64)

@@ -76,7 +76,7 @@ class CudaDevice(Device):
         regions = stack.enter_context(contextlib.closing(RegionList(gpu)))
 
         def grow() -> bool:
-            grown = regions.update(job.source.regions())
+            grown = regions.update(job.source.regions(), job.source.gpu_regions())
             arguments[:, :, Launch._fields.index("regions")] = regions.address
             return grown
 

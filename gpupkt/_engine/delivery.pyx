@@ -25,7 +25,7 @@ cdef class Delivery:
         cdef int i
         cdef Batch* unsent = &self.unsent.batch
         cdef Batch whole = batch[0]
-        if batch.mbufs and self.reads(batch):
+        if (batch.mbufs or self.source.on_gpu) and self.reads(batch):
             self.source.describe(batch)
         batch.count = unsent.count = 0
         self.packets += whole.count

@@ -10,13 +10,14 @@ cdef enum:
 cdef class Source:
     cdef readonly bint live  # packets are lost, not held, while nobody receives
     cdef readonly bint mbufs  # handles are rte_mbuf pointers
+    cdef readonly bint on_gpu  # some of the packets' bytes are in GPU memory, which the core cannot read
     cdef readonly long lendable  # the most packets that may be out at once; 0 for no fixed limit
 
     cdef int receive(self, Batch* batch, int limit) except -1 nogil
     cdef int release(self, Batch* batch) except -1 nogil
     cdef void idle(self) noexcept nogil
 
-    # Only a source of mbufs needs these.
+    # Only a source of mbufs needs these, and `describe` one that is `on_gpu`.
     cdef void measure(self, Batch* batch) noexcept nogil
     cdef int describe(self, Batch* batch) except -1 nogil
     cdef bint unshare(self, Batch* batch, int index) noexcept nogil

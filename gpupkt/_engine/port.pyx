@@ -41,7 +41,8 @@ cdef class Source:
     cdef int describe(self, Batch* batch) except -1 nogil:
         """Fills in `data`, `length`, `wire_length`, `time` and `link_type` from the mbufs.
 
-        The bytes of a chain are joined in scratch memory that lasts until the next call.
+        The bytes of a chain, and bytes that are on the GPU, are copied to scratch memory that lasts until
+        the next call. A source that is `on_gpu` without mbufs only has to point `data` at such copies.
         """
         return 0
 
@@ -55,6 +56,10 @@ cdef class Source:
         The engine registers them with CUDA, and asks again when a packet lies outside them. They stay
         mapped until the port closes.
         """
+        return []
+
+    def gpu_regions(self):
+        """As `regions`, for buffers in the memory of the pipeline's GPU."""
         return []
 
     def missed(self):

@@ -33,6 +33,7 @@ class Use:
     in_flight: int  # packets that a worker would like to hold at once: a few hundred on a CPU, more on a GPU
     gpu: int | None  # the CUDA device that stages run on
     inputs: tuple[Port, ...]  # all of the pipeline's inputs; they are open before any port that only sends
+    messages: bool = False  # every output carries bare payloads
 
 
 class Port:
@@ -43,6 +44,7 @@ class Port:
 
     _can_receive = True
     _can_send = True
+    _messages = False  # it carries bare payloads, not frames
     _mbuf_layout: MbufLayout | None = None  # set if its sources lend mbufs
     # The files that it reads as an input and writes as an output, so that no output overwrites an input
     _reads: Path | None = None
@@ -51,6 +53,7 @@ class Port:
     def __init__(self, name: str) -> None:
         self.name = name
         self._when_full: str | None = None  # "wait" or "drop", from the `full` option
+        self._cores: list[int] = []  # from the `cores` option: the worker of queue N runs on the Nth
         self._sources: list[Source] = []  # one for each receive queue
         self._sinks: list[Sink] = []  # worker N sends to sink N modulo their number
         self._link_type = 1  # of an open input's packets, as far as is known before the first
@@ -62,6 +65,10 @@ class Port:
 
     def _start(self) -> None:
         """Called once every port is open and the device is ready, just before the workers start."""
+
+    def _counters(self) -> dict[str, int]:
+        """The port's own counts for the report, such as a NIC's. Asked just before `_close`."""
+        return {}
 
     def _close(self) -> None:
         """Frees what `_open` took. It follows every `_open`, even a failed one, after all buffers are back."""

@@ -44,5 +44,17 @@ def parse_port(text: str) -> Port:
     port: Port = getattr(importlib.import_module(f"gpupkt._ports.{module}"), kind)(target, options)
     port.name = options.text("name", port.name)
     port._when_full = options.choice("full", None, ("wait", "drop"))
+    port._cores = options.get("cores", [], _cores)
     options.refuse_unknown()
     return port
+
+
+def _cores(text: str) -> list[int]:
+    if not re.fullmatch(r"\d{1,4}(-\d{1,4})?(,\d{1,4}(-\d{1,4})?)*", text):
+        raise ValueError("must be a list of cores, such as 2,3 or 4-7")
+    spans = [list(map(int, span.split("-"))) for span in text.split(",")]
+    cores = [core for span in spans for core in range(min(span), max(span) + 1)]
+    allowed = os.sched_getaffinity(0)
+    if not set(cores) <= allowed:
+        raise ValueError(f"this process may run only on cores {', '.join(map(str, sorted(allowed)))}")
+    return cores
