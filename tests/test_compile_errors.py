@@ -10,7 +10,7 @@ from gpupkt._compiler.program import Program
 from support import need_module
 
 CASES = {
-    "if pkt.dst_port == 1: pass": "no field 'dst_port' (did you mean 'dport'?)",
+    "if pkt.dports == 1: pass": "no field 'dports' (did you mean 'dport'?)",
     "pkt.length = 3": "'length' is read-only",
     "pkt.colour = 3": "pkt.meta.colour",
     "pkt.ttl = pkt.meta.colour": "no stage sets pkt.meta.colour",

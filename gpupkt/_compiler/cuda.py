@@ -52,7 +52,7 @@ def tile(builder: Any, offset: Any, size: int) -> Any:
     if memory is None:
         memory = ir.GlobalVariable(builder.module, ir.ArrayType(I8, 0), "gpupkt_tiles", SHARED)
         memory.linkage, memory.align = "external", 16
-    byte = builder.gep(memory, [I32(0), builder.trunc(offset, I32)])
+    byte = builder.gep(memory, [I64(0), offset])
     return builder.bitcast(byte, ir.IntType(8 * size).as_pointer(SHARED))
 
 
