@@ -7,6 +7,7 @@ compiled stages already cached. tcprewrite looks up no routes. Every output is c
 from __future__ import annotations
 
 import argparse
+import os
 import shutil
 import statistics
 import struct
@@ -72,10 +73,13 @@ def compare(folder: Path, routes: Path, count: int, destinations: NDArray[np.uin
         file.write(FILE_HEADER)
         file.writelines(chunk.tobytes() for chunk in records(count, destinations, ttl=64))
     commands: dict[str, list[str | Path]] = {
-        "gpupkt": [*GPUPKT, "route", "--device", "cpu", "--routes", routes, source],
+        "full table": [*GPUPKT, "route", "--device", "cpu", "--routes", routes, source],
+        "one route": [*GPUPKT, "route", "--device", "cpu", "--routes", folder / "default.txt", source],
         "tcprewrite": ["tcprewrite", "--ttl=-1", "--infile", source, "--outfile"],
     }
-    measure([*commands["gpupkt"], folder / "warm.pcap", "--count", "1"])
+    (folder / "default.txt").write_text("default")
+    os.sync()  # or the input is still being written out while the first runs are timed
+    measure([*commands["full table"], folder / "warm.pcap", "--count", "1"])
     costs: dict[str, list[Cost]] = {name: [] for name in commands}
     for _ in range(runs):
         for name, command in commands.items():
@@ -90,14 +94,17 @@ def compare(folder: Path, routes: Path, count: int, destinations: NDArray[np.uin
     for name, median in medians.items():
         seconds, peaks = zip(*costs[name], strict=True)
         print(f"  {name:<11} {spread(seconds)}  {count / median / 1e6:6.2f} Mpps  peak {max(peaks):4.0f} MiB")
-    print(f"  gpupkt runs at {medians['tcprewrite'] / medians['gpupkt']:.1f} times tcprewrite's rate")
+    for name in "full table", "one route":
+        print(
+            f"  with {name}, gpupkt runs at {medians['tcprewrite'] / medians[name]:.1f} times tcprewrite's rate"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("routes", type=Path, help="a full Internet table, one prefix a line")
     parser.add_argument("--packets", type=int, default=20_000_000, help="a tenth as many are also run")
-    parser.add_argument("--destinations", type=int, nargs="+", default=[1 << 15, 1 << 20], help="a run each")
+    parser.add_argument("--destinations", type=int, nargs="+", default=[1 << 20], help="a run each")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--dir", type=Path, help="where to put the captures: 152 bytes a packet")
     arguments = parser.parse_args()

@@ -56,7 +56,9 @@ class Pipeline:
         if profile:
             self._device.slots = 1
         setup = Setup(tuple(port.name for port in wiring.inputs), tuple(port.name for port in wiring.outputs))
-        program = Program([each.build(setup) for each in given], self._device.fuses and not profile)
+        functions = [each.build(setup) for each in given]
+        ahead = {index: found for index, each in enumerate(given) if (found := each.look_ahead(setup))}
+        program = Program(functions, self._device.fuses and not profile, ahead)
         self._device.compile(program, {port._mbuf_layout for port in wiring.inputs})
         self._run: Run | None = None
         self._warned = False

@@ -38,6 +38,13 @@ class Stage:
         """The function of one packet. Raise `InputError` here if the stage does not fit the pipeline."""
         raise NotImplementedError(f"{type(self).__name__} has no build method")
 
+    def look_ahead(self, setup: Setup) -> Callable[[Packet], None] | None:
+        """A function that the CPU runs over a whole batch before the stage, to call `Table.prefetch`.
+
+        The stage's cache misses then overlap. It must change nothing, and it cannot see `pkt.meta`.
+        """
+        return None
+
     def __repr__(self) -> str:
         return f"<stage {self.name}>"
 

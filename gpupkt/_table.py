@@ -95,6 +95,9 @@ class Table:
                 for at in np.arange(flat.size).reshape(self.shape)[place].reshape(-1):
                     self._push(flat[at : at + 1])
 
+    def prefetch(self, index: Index) -> None:
+        """In compiled code on the CPU, asks for an entry that will be needed soon. Elsewhere does nothing."""
+
     # Atomic operations, on 32- and 64-bit integers. Each returns the entry's old value.
 
     def add(self, index: Index, value: int) -> int:

@@ -51,3 +51,7 @@ class Route(Stage):
                 pkt.eth_dst = action  # the setter keeps the low 48 bits
 
         return route
+
+    def look_ahead(self, setup: Setup) -> Callable[[Packet], None]:
+        routes = self.routes
+        return lambda pkt: routes.prefetch(pkt.dst)

@@ -16,11 +16,12 @@ from numba.core import ir as numba_ir
 from numba.core.compiler_lock import global_compiler_lock
 
 from gpupkt._compiler import primitives
+from gpupkt._compiler.burst import make_burst
 from gpupkt._compiler.loader import target_machine
 from gpupkt._compiler.numba_types import I8, I32, I64
 from gpupkt._compiler.symbols import DESCRIPTOR_WORDS, DESCRIPTORS, ENTRY
 from gpupkt._compiler.target import Target
-from gpupkt._compiler.wrapper import Group, Launch, Step, make_burst
+from gpupkt._compiler.wrapper import Group, Launch, Step
 from gpupkt._errors import CompileError
 
 LAUNCH = types.NamedUniTuple(types.int64, len(Launch._fields), Launch)
@@ -76,9 +77,9 @@ class Cpu(Target):
 target = functools.cache(global_compiler_lock(Cpu))
 
 
-def compile_burst(steps: Step, group: Group) -> bytes:
+def compile_burst(steps: Step, group: Group, look_ahead: Step | None) -> bytes:
     """An object file whose entry is the C function `void (Launch*)`."""
-    burst = target().link(make_burst(steps, group, primitives.new_packet))
+    burst = target().link(make_burst(steps, group, primitives.new_packet, look_ahead))
     burst.compile(types.void(LAUNCH))
     compiled = burst.overloads[(LAUNCH,)]
     with global_compiler_lock:

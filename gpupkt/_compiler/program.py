@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gpupkt._compiler import interpreted
+from gpupkt._compiler.burst import make_burst
 from gpupkt._compiler.cache import cached
 from gpupkt._compiler.fingerprint import fingerprint
 from gpupkt._compiler.reach import Function, Reach
-from gpupkt._compiler.wrapper import Group, Launch, Step, make_burst, make_step, no_more_stages
+from gpupkt._compiler.wrapper import Group, Launch, Step, make_step, no_more_stages
 from gpupkt._errors import InputError
 from gpupkt._packet import Packet
 from gpupkt._ports.base import MbufLayout
@@ -20,10 +21,19 @@ from gpupkt._verdict import MAX_STAGES
 class Program:
     """The stages, and the groups that they run in. Each group becomes one function or kernel."""
 
-    def __init__(self, functions: Sequence[Step], fused: bool) -> None:
+    def __init__(
+        self, functions: Sequence[Step], fused: bool, look_aheads: Mapping[int, Step] | None = None
+    ) -> None:
+        """`look_aheads` are by the index of their stage. They run only where that begins a group on the CPU."""
         if len(functions) > MAX_STAGES:
             raise InputError(f"a pipeline can have at most {MAX_STAGES} stages, not {len(functions)}")
-        self.reach = Reach(list(functions))
+        look_aheads = look_aheads or {}
+        changes = Reach(list(look_aheads.values()))
+        if changes.writes_packets or changes.writes_tables:
+            raise InputError("a stage's look_ahead may read packets and tables, but not change them")
+        self.stages = len(functions)
+        self.reach = Reach([*functions, *look_aheads.values()])
+        self._look_aheads = {index: self.stages + n for n, index in enumerate(look_aheads)}
         for root in self.reach.roots:
             if not isinstance(root, Function):
                 raise InputError(f"a stage's build method must return a function, not {root.original!r}")
@@ -46,9 +56,11 @@ class Program:
         def build(group: range) -> bytes:
             from gpupkt._compiler import cpu
 
-            return cpu.compile_burst(self._steps(cpu.target(), group), self._settings(group, layout))
+            target, ahead = cpu.target(), self._look_aheads.get(group[0])
+            look_ahead = self._linked(target)[ahead] if ahead else None
+            return cpu.compile_burst(self._steps(target, group), self._settings(group, layout), look_ahead)
 
-        return self._each_group(build, layout, processor)
+        return self._each_group(build, layout, processor, self._look_aheads)
 
     def cuda_code(self, layout: MbufLayout | None, capability: tuple[int, int]) -> list[bytes]:
         """A cubin for each group."""
@@ -67,10 +79,13 @@ class Program:
         return [cached((program, group, key), functools.partial(build, group)) for group in self.groups]
 
     def _steps(self, target: Any, group: range) -> Step:
+        return _chain(self._linked(target), group)
+
+    def _linked(self, target: Any) -> list[Step]:
         from gpupkt._compiler.linker import Linker
 
         linker = self._linkers.setdefault(target.name, Linker(target, self.reach.names))
-        return _chain([linker.link(root) for root in self.reach.roots], group)
+        return [linker.link(root) for root in self.reach.roots]
 
     def _settings(self, group: range, layout: MbufLayout | None) -> Group:
         values = len(self.reach.names.values)

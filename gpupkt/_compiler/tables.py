@@ -83,11 +83,11 @@ def install(target: Target) -> Callable[[Any, int], TableConstant]:
             raise Refusal(f"a {table} takes {table.ndim} index(es) here, not {len(parts)}")
         return types.UniTuple(INT, len(parts)) if isinstance(index, types.BaseTuple) else INT
 
-    def address(builder: Any, kind: Any, table: Any, index: Any) -> Any:
-        """Where an entry or a row starts, after checking the index."""
+    def address(builder: Any, kind: Any, table: Any, index: Any, checked: bool = True) -> Any:
+        """Where an entry or a row starts."""
         start, *shape = cgutils.unpack_tuple(builder, table, 3)
         parts = [index] if index.type == I64 else cgutils.unpack_tuple(builder, index)
-        for part, size in zip(parts, shape, strict=False):
+        for part, size in zip(parts, shape if checked else (), strict=False):
             fault_if(builder, builder.icmp_unsigned(">=", part, size), OUT_OF_BOUNDS)
         flat = builder.mul(parts[0], shape[1]) if kind.ndim == 2 else parts[0]
         flat = builder.add(flat, parts[1]) if len(parts) == 2 else flat
@@ -156,7 +156,14 @@ def install(target: Target) -> Callable[[Any, int], TableConstant]:
 
         return types.UniTuple(INT, table.ndim)(table), generate
 
-    get_item, put_item, shape = map(extending.intrinsic, (get, put, dimensions))
+    def ask_for(typing: Any, table: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            target.prefetch(builder, address(builder, table, *args, checked=False))
+            return context.get_dummy_value()
+
+        return types.void(table, index_type(table, index, False)), generate
+
+    get_item, put_item, shape, prefetch = map(extending.intrinsic, (get, put, dimensions, ask_for))
 
     def contains(table: Any, value: Any) -> Any:
         for entry in table:  # noqa: SIM110
@@ -179,6 +186,9 @@ def install(target: Target) -> Callable[[Any, int], TableConstant]:
         target.overload(extending.overload, (function,), implementation, TableType)
     target.overload(extending.overload_attribute, (TableType, "shape"), lambda table: shape(table))
     target.overload(extending.overload_attribute, (TableType, "size"), size)
+    target.overload(
+        extending.overload_method, (TableType, "prefetch"), lambda table, index: prefetch(table, index)
+    )
 
     def add_atomic(name: str) -> None:
         atomic = make_atomic(name)

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpupkt._compiler.primitives import get_value, guarded, load, load_line, prefetch, put_value, store
+from gpupkt._compiler.primitives import get_value, guarded, load, load_line, put_value, store
 from gpupkt._packet import Packet
 from gpupkt._packet.access import pack_layout
-from gpupkt._packet.layers import ETHERNET, NONE, locate
+from gpupkt._packet.layers import ETHERNET, locate
 from gpupkt._ports.base import MbufLayout
 from gpupkt._verdict import MAX_NAMES, NO_REASON, NO_SUCH_OUTPUT, SHARED, UNREGISTERED
 
 Step = Callable[[Packet], None]
 
 MBUF_SIZE = 128
-PREFETCH_AHEAD = 8  # packets
 
 
 class Launch(NamedTuple):
@@ -102,12 +101,6 @@ def open_described(pkt: Packet, launch: Launch, i: int) -> None:
     pkt._link_type = load(launch.link_type + 2 * i, 2)
 
 
-def close(pkt: Packet) -> None:
-    """Empties the view, in case an uncompiled stage kept it."""
-    pkt._length = pkt._version = pkt._vlans = 0
-    pkt._transport = NONE
-
-
 def reachable(regions: int, address: int, size: int) -> bool:
     """Whether the device may touch a range of memory."""
     if regions == 0 or size == 0:
@@ -151,42 +144,3 @@ def make_mbuf_opener(layout: MbufLayout, writes: bool) -> Callable[[Packet, Laun
         return ~SHARED if writes and shared and not launch.resume else 0
 
     return open_mbuf
-
-
-def make_burst(steps: Step, group: Group, new_packet: Callable[[], Packet]) -> Callable[[Launch], None]:
-    """The function that a CPU core runs over a batch."""
-    run = make_runner(steps, group)
-
-    def described_burst(launch: Launch) -> None:
-        for i in range(launch.packets):
-            if i + PREFETCH_AHEAD < launch.packets:
-                prefetch(load(launch.data + 8 * (i + PREFETCH_AHEAD), 8))
-            output = verdict_so_far(launch, i)
-            if output >= 0:
-                pkt = new_packet()
-                open_described(pkt, launch, i)
-                store(launch.verdict + 4 * i, 4, run(pkt, launch, i, output))
-                close(pkt)
-
-    layout = group.layout
-    if layout is None:
-        return described_burst
-    open_mbuf = make_mbuf_opener(layout, group.writes)
-
-    def mbuf_burst(launch: Launch) -> None:
-        for i in range(launch.packets):
-            if i + 2 * PREFETCH_AHEAD < launch.packets:
-                prefetch(load(launch.handle + 8 * (i + 2 * PREFETCH_AHEAD), 8))
-            if i + PREFETCH_AHEAD < launch.packets:
-                coming = load(launch.handle + 8 * (i + PREFETCH_AHEAD), 8)
-                prefetch(load(coming + layout.buf_addr, 8) + load(coming + layout.data_off, 2))
-            output = verdict_so_far(launch, i)
-            if output >= 0:
-                pkt = new_packet()
-                mbuf = load(launch.handle + 8 * i, 8)
-                verdict = open_mbuf(pkt, launch, mbuf, mbuf)
-                store(launch.length + 4 * i, 4, pkt._wire_length)
-                store(launch.verdict + 4 * i, 4, verdict or run(pkt, launch, i, output))
-                close(pkt)
-
-    return mbuf_burst

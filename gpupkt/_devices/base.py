@@ -84,7 +84,7 @@ class Device:
 
     def executors(self, jobs: list[Job], stack: contextlib.ExitStack) -> list[Executor]:
         """Makes the executors, whose resources last until `stack` closes. `counters` is filled in then."""
-        self.counters = np.zeros((len(jobs), len(self.program.reach.roots), MAX_NAMES), np.int64)
+        self.counters = np.zeros((len(jobs), self.program.stages, MAX_NAMES), np.int64)
         slots = [Slots(job, self.program) for job in jobs]
         stack.callback(slots.clear)
         if not self.program.groups:

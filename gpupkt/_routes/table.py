@@ -84,6 +84,10 @@ class RouteTable:
                 entry = self._trie[(address & 255) - entry]
         return (entry >> 8) - 1
 
+    def prefetch(self, address: int) -> None:
+        """For a stage's `look_ahead`: asks for the memory that `hop_index(address)` will read."""
+        self._trie.prefetch(max((address >> 8 & 255) - self._trie[address >> 16], 0))
+
     @overload
     def lookup(self, addresses: Address) -> RouteMatch | None: ...
     @overload

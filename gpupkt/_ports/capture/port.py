@@ -81,6 +81,7 @@ class CapturePort(Port):
 
 def _finish(stream: OutputStream, writer: Writer, link_type: int) -> None:
     """Leaves a valid capture behind: one with a header, and with no part of a record."""
+    writer.close()
     if stream.started and not writer.has_header:
         writer.write_empty(link_type)
     elif (size := writer.cut_at()) is not None:

@@ -3,6 +3,7 @@ from libc.stdint cimport uint16_t, uint32_t, uint64_t
 from gpupkt._engine.batch cimport Batch
 from gpupkt._engine.memory cimport Memory
 from gpupkt._engine.port cimport Sink
+from gpupkt._ports.capture.scribe cimport Scribe
 
 
 cdef struct Extent:
@@ -23,6 +24,9 @@ cdef class Writer(Sink):
     cdef size_t written
     cdef uint64_t flushed  # bytes in the output before the buffer's first
 
+    cdef Scribe scribe  # only for a file
+    cdef Memory handed_over  # what the scribe is writing
+
     cdef uint32_t snap_length
     cdef readonly bint has_header
     cdef uint32_t known[1 << 16]  # for each link type, 0 until `introduce` gives it a number
@@ -33,5 +37,7 @@ cdef class Writer(Sink):
     cdef int encode(self, Batch* batch, int first) noexcept nogil
     cdef Extent record_at(self, size_t at) noexcept
     cdef int put(self, bytes record) except -1
+    cdef int hand_over(self) except -1 nogil
+    cdef void collect(self) noexcept nogil
     cdef int drain(self) except -1 nogil
     cdef tuple survey(self)

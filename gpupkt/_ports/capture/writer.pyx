@@ -1,7 +1,7 @@
 """What writing pcap and pcapng have in common: the buffer, and the count of what never left it."""
 
 from libc.errno cimport EAGAIN, EINTR, errno
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memmove
 from posix.unistd cimport write
 
 from gpupkt._engine.port cimport REFUSED
@@ -16,8 +16,10 @@ cdef class Writer(Sink):
         self.stream = stream
         self.fd, self.may_block, self.largest_write = stream.fd, stream.may_block, stream.largest_write
         self.reasons = ["over_1_mib"]
-        self.buffer = Memory(MAX_RECORD)
-        self.enough = 256 << 10  # the kernel's copy then reads it from the core's own cache
+        self.enough = 256 << 10 if self.may_block else 2 << 20  # large writes get large pages of cache
+        self.buffer = Memory(2 * (self.enough + MAX_RECORD))  # with room for `collect` to join two
+        if not self.may_block:
+            self.scribe, self.handed_over = Scribe(self.fd), Memory(self.buffer.size)
         self.snap_length = 262144  # what tcpdump writes, and libpcap's most for Ethernet
 
     cdef int introduce(self, uint16_t link_type) except -1:
@@ -46,6 +48,8 @@ cdef class Writer(Sink):
             return REFUSED
         # A new link type may be an error, which must not cost the packets before it.
         cdef bint novel = not self.known[batch.link_type[first]]
+        if self.filled >= self.enough and self.scribe is not None:
+            self.hand_over()
         if (self.filled >= self.enough or novel or self.error) and self.drain():
             return 0
         if novel:
@@ -61,10 +65,37 @@ cdef class Writer(Sink):
     cdef int flush(self) except -1 nogil:
         return 0 if self.error else self.drain()
 
+    cdef int hand_over(self) except -1 nogil:
+        """Gives the buffer to the scribe and goes on in the other one, unless a write has failed."""
+        self.collect()
+        if not self.error:
+            self.scribe.begin(self.buffer.base, self.filled)
+            self.flushed += self.filled
+            self.filled = 0
+            self.buffer.base, self.handed_over.base = self.handed_over.base, self.buffer.base  # needs no GIL
+        return 0
+
+    cdef void collect(self) noexcept nogil:
+        """Waits for the scribe. If it failed, its bytes go back to the buffer's front, to be counted."""
+        if self.scribe is None or not self.scribe.busy:
+            return
+        self.scribe.wait()
+        if self.scribe.error:
+            memmove(self.buffer.base + self.scribe.size, self.buffer.base, self.filled)
+            memcpy(self.buffer.base, self.scribe.data, self.scribe.size)
+            self.filled += self.scribe.size
+            self.flushed -= self.scribe.size
+            self.written, self.error = self.scribe.written, self.scribe.error
+
+    def close(self):
+        if self.scribe is not None:
+            self.scribe.close()
+
     cdef int drain(self) except -1 nogil:
         """Writes as much of the buffer as the output takes now, and returns how many bytes are left."""
         cdef ssize_t done
         cdef int patience = 1  # milliseconds
+        self.collect()
         while self.written < self.filled and not self.error:
             if self.may_block and not ready(self.fd, POLLOUT, patience):
                 return self.filled - self.written
