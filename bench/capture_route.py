@@ -95,9 +95,7 @@ def compare(folder: Path, routes: Path, count: int, destinations: NDArray[np.uin
         seconds, peaks = zip(*costs[name], strict=True)
         print(f"  {name:<11} {spread(seconds)}  {count / median / 1e6:6.2f} Mpps  peak {max(peaks):4.0f} MiB")
     for name in "full table", "one route":
-        print(
-            f"  with {name}, gpupkt runs at {medians['tcprewrite'] / medians[name]:.1f} times tcprewrite's rate"
-        )
+        print(f"  with {name}: {medians['tcprewrite'] / medians[name]:.1f} times tcprewrite's rate")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Addresses in the forms that a packet's fields have. Call these outside a stage, and use the result in it."""
+"""Addresses in the forms that a packet's fields have. Call these outside a stage, and use the result."""
 
 from __future__ import annotations
 

@@ -37,7 +37,7 @@ class Table:
         array = np.asarray(np.frombuffer(values, np.uint8) if isinstance(values, bytes) else values, dtype)
         if problem := unfit(array):
             raise InputError(problem)
-        self._array: NDArray[Any] = np.require(array, array.dtype.newbyteorder("="), "CA")
+        self._array: NDArray[Any] = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
         self._mirrors: dict[int, Mirror] = {}  # by GPU
         self._claims: list[tuple[int | None, bool]] = []  # each running pipeline's GPU, and whether it writes
         self._lock = threading.RLock()

@@ -70,4 +70,4 @@ def output_rows(
 def _named(
     strings: Sequence[str], counts: np.ndarray[tuple[int, ...], np.dtype[np.integer]]
 ) -> dict[str, int]:
-    return dict(sorted((strings[code], int(counts[code])) for code in np.flatnonzero(counts)))
+    return dict(sorted((strings[code], int(counts[code])) for code in np.flatnonzero(counts).tolist()))

@@ -1,4 +1,4 @@
-"""GPU code: that it compiles for each architecture, which needs no GPU, and that it touches only its own memory."""
+"""GPU code: it compiles for each architecture, which needs no GPU, and touches only its own memory."""
 
 import struct
 import subprocess

@@ -21,7 +21,13 @@ from support import through
 
 ABSENT = -7
 SRC6, DST6 = gpupkt.ipv6("fe80::1234:5678:9abc:def0"), gpupkt.ipv6("2001:db8::ffff:0:0:2")
-FIELDS = ["eth_dst", "eth_src", "ethertype", "vlan_count", "vlan", "vlan_priority", "inner_vlan", "is_ipv4", "is_ipv6", "ttl", "tos", "proto", "ip_length", "src", "dst", "ip_id", "dont_fragment", "fragment_offset", "flow_label", "dst6_low", "is_tcp", "is_udp", "is_icmp", "is_icmpv6", "sport", "dport", "tcp_seq", "tcp_ack", "tcp_flags", "tcp_window", "udp_length", "icmp_type", "icmp_id", "icmp_seq", "payload_length", "l4_checksum"]  # fmt: skip
+FIELDS = [
+    "eth_dst", "eth_src", "ethertype", "vlan_count", "vlan", "vlan_priority", "inner_vlan", "is_ipv4",
+    "is_ipv6", "ttl", "tos", "proto", "ip_length", "src", "dst", "ip_id", "dont_fragment",
+    "fragment_offset", "flow_label", "dst6_low", "is_tcp", "is_udp", "is_icmp", "is_icmpv6", "sport",
+    "dport", "tcp_seq", "tcp_ack", "tcp_flags", "tcp_window", "udp_length", "icmp_type", "icmp_id",
+    "icmp_seq", "payload_length", "l4_checksum",
+]  # fmt: skip
 
 
 def make_reader():
@@ -59,16 +65,19 @@ def test_fields_read_as_scapy_built_them(device):
     on_any_link = {"is_ipv4": 1, "dport": 6, "dst": gpupkt.ipv4("198.51.100.7"), "eth_dst": ABSENT}
     cases = [
         (eth() / ip(ttl=200, tos=0xB9, id=77, flags="DF") / tcp / b"abc", {
-            "eth_dst": 0x020000000001, "eth_src": 0x020000000002, "ethertype": 0x800, "vlan": ABSENT, "ttl": 200,
+            "eth_dst": 0x020000000001, "eth_src": 0x020000000002, "ethertype": 0x800,
+            "vlan": ABSENT, "ttl": 200,
             "tos": 0xB9, "ip_id": 77, "dont_fragment": 1, "src": 0xC0000201, "proto": 6, "ip_length": 47,
-            "sport": 1, "dport": 65535, "tcp_seq": 2**32 - 1, "tcp_ack": 7, "tcp_flags": 0x52, "tcp_window": 9,
+            "sport": 1, "dport": 65535, "tcp_seq": 2**32 - 1, "tcp_ack": 7, "tcp_flags": 0x52,
+            "tcp_window": 9,
             "payload_length": 3, "udp_length": ABSENT, "flow_label": ABSENT, "icmp_type": ABSENT}),
         (eth() / tags / ip(options=[IPOption_NOP()] * 40) / UDP(sport=5, dport=6, chksum=0xABCD) / b"x", {
             "vlan_count": 3, "vlan": 4095, "vlan_priority": 5, "inner_vlan": 3, "dport": 6, "udp_length": 9,
             "l4_checksum": 0xABCD, "tcp_seq": ABSENT}),
         (eth() / Dot1Q() / tags / ip() / ports, {"ethertype": 0x8100, "is_ipv4": 0, "ttl": ABSENT}),
         (eth() / ip6(hlim=3, tc=0xA5, fl=0xFEDCB, dst="::ffff:0:0:2") / extensions / tcp, {
-            "is_ipv6": 1, "is_ipv4": 0, "ttl": 3, "tos": 0xA5, "flow_label": 0xFEDCB, "proto": 6, "dport": 65535,
+            "is_ipv6": 1, "is_ipv4": 0, "ttl": 3, "tos": 0xA5, "flow_label": 0xFEDCB, "proto": 6,
+            "dport": 65535,
             "dst6_low": -(2**48) + 2, "src": ABSENT, "ip_length": 88}),
         (eth() / ip6(nh=50) / bytes(40), {"proto": 50, **no_ports}),
         (eth() / ip(frag=3, proto=17) / bytes(ports), {"fragment_offset": 24, "proto": 17, **no_ports}),
@@ -80,8 +89,10 @@ def test_fields_read_as_scapy_built_them(device):
         (eth() / ip(len=29) / ports / bytes(18), {"payload_length": 1}),
         (eth() / ip(len=0) / tcp / bytes(100), {"ip_length": 144, "payload_length": 100}),
         (eth() / ip(ihl=4) / ports, {"ethertype": 0x800, "is_ipv4": 0}),
-        (eth() / ip() / ICMP(type=8, id=3, seq=4), {"is_icmp": 1, "icmp_type": 8, "icmp_id": 3, "icmp_seq": 4}),
-        (eth() / ip6() / ICMPv6EchoRequest(id=3), {"is_icmp": 0, "is_icmpv6": 1, "icmp_type": 128, "icmp_id": 3}),
+        (eth() / ip() / ICMP(type=8, id=3, seq=4), {"is_icmp": 1, "icmp_type": 8, "icmp_id": 3,
+            "icmp_seq": 4}),
+        (eth() / ip6() / ICMPv6EchoRequest(id=3), {"is_icmp": 0, "is_icmpv6": 1, "icmp_type": 128,
+            "icmp_id": 3}),
         (eth() / ARP(hwsrc="02:00:00:00:00:02", psrc="192.0.2.1"), {"ethertype": 0x806, "proto": ABSENT}),
         (CookedLinux() / ip() / ports, on_any_link),
         (CookedLinuxV2(proto=0x800) / ip() / ports, on_any_link),

@@ -24,7 +24,7 @@ class Program:
     def __init__(
         self, functions: Sequence[Step], fused: bool, look_aheads: Mapping[int, Step] | None = None
     ) -> None:
-        """`look_aheads` are by the index of their stage. They run only where that begins a group on the CPU."""
+        """`look_aheads` are by their stage's index. They run only where it begins a group, on the CPU."""
         if len(functions) > MAX_STAGES:
             raise InputError(f"a pipeline can have at most {MAX_STAGES} stages, not {len(functions)}")
         look_aheads = look_aheads or {}

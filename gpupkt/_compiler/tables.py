@@ -158,7 +158,7 @@ def install(target: Target) -> Callable[[Any, int], TableConstant]:
 
     def ask_for(typing: Any, table: Any, index: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            target.prefetch(builder, address(builder, table, *args, checked=False))
+            target.prefetch(builder, address(builder, table, args[0], args[1], checked=False))
             return context.get_dummy_value()
 
         return types.void(table, index_type(table, index, False)), generate

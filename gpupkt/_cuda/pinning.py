@@ -70,7 +70,7 @@ class Pins:
 
 
 class RegionList:
-    """The memory that a source's buffers can lie in: registered, and listed on the GPU for kernels to check."""
+    """The memory that a source's buffers can lie in: registered, and listed for kernels to check."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._pins = gpu, Pins(gpu)

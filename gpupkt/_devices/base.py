@@ -108,7 +108,7 @@ class Device:
     @contextlib.contextmanager
     def _claim(self, table: Table) -> Iterator[None]:
         """Refuses a table that is written in one memory while it is in use in another."""
-        claim = (self.gpu and self.gpu.ordinal, self.writes_to(table))
+        claim = (self.gpu.ordinal if self.gpu else None, self.writes_to(table))
         with _claims:
             if any(place != claim[0] and (writes or claim[1]) for place, writes in table._claims):
                 raise InputError(

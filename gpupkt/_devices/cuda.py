@@ -64,7 +64,7 @@ class CudaDevice(Device):
         gpu, job = self.gpu, slots.job
         shape = job.slots, slots.groups, -(-job.batch_size // BLOCK) * BLOCK // WARP, 2
         clock_memory = Memory(8 * int(np.prod(shape)))
-        clocks = np.ndarray(shape, np.int64, clock_memory)
+        clocks = np.ndarray(shape, np.int64, memoryview(clock_memory))
         stack.callback(lambda: clock_memory)  # keeps it mapped until it is no longer registered
         pins = stack.enter_context(contextlib.closing(Pins(gpu)))
         for memory in (clock_memory, *slots.values, *(batch.memory for batch in slots.batches)):

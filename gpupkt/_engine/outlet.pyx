@@ -29,7 +29,7 @@ cdef int raise_pending() except -1:
 
 cdef class Outlet:
     def __init__(self, Sink sink, Control control, when_full, bint live_source):
-        """Unless `when_full` says "wait" or "drop", packets drop only between a live source and a live sink."""
+        """Unless `when_full` says "wait" or "drop", packets drop only from a live source to a live sink."""
         self.sink, self.control = sink, control
         if when_full is not None:
             self.when_full = WAIT if when_full == "wait" else DROP

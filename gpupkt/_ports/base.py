@@ -71,7 +71,7 @@ class Port:
         return {}
 
     def _close(self) -> None:
-        """Frees what `_open` took. It follows every `_open`, even a failed one, after all buffers are back."""
+        """Frees what `_open` took. It follows every `_open`, even a failed one, once buffers are back."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
