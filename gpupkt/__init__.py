@@ -8,14 +8,20 @@ from gpupkt._ports.packets import Collector
 from gpupkt._report import Report
 from gpupkt._routes import RouteTable
 from gpupkt._stage import Setup, Stage, stage
+from gpupkt._stream.batch_stage import BatchStage, batch_stage
+from gpupkt._stream.batches import PacketBatch, Window
+from gpupkt._stream.field import Field
 from gpupkt._table import Table
 
 __all__ = [
+    "BatchStage",
     "Collector",
     "CompileError",
     "Error",
+    "Field",
     "InputError",
     "Packet",
+    "PacketBatch",
     "Pipeline",
     "PipelineWarning",
     "Report",
@@ -24,6 +30,8 @@ __all__ = [
     "Setup",
     "Stage",
     "Table",
+    "Window",
+    "batch_stage",
     "ipv4",
     "ipv6",
     "mac",

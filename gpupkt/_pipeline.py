@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import inspect
-import math
-import numbers
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
+from gpupkt._checks import seconds, whole
 from gpupkt._compiler.program import Program
-from gpupkt._devices import choose_device
+from gpupkt._devices import Device, choose_device
 from gpupkt._errors import Error, InputError, PipelineWarning
+from gpupkt._plan import Plan
+from gpupkt._ports.base import MbufLayout
 from gpupkt._ports.wiring import PortName, Wiring
 from gpupkt._report import Report
-from gpupkt._run import Run
-from gpupkt._stage import Setup, Stage, stage
+from gpupkt._run import Compiled, Run
+from gpupkt._stage import Named, Setup, Stage
+from gpupkt._stream.gathering import Gathering
+from gpupkt._stream.outflow import Handover
 
 MAX_BATCH_SIZE = 65536
 
@@ -38,35 +40,35 @@ class Pipeline:
     def __init__(
         self,
         inputs: PortName | Iterable[Any],
-        stages: Iterable[Stage | Callable[..., None]] = (),
+        stages: Iterable[Named | Callable[..., Any]] = (),
         outputs: PortName | Sequence[Any] | None = None,
         *,
         device: str = "auto",
         profile: bool = False,
         batch_size: int | None = None,
     ) -> None:
-        _check_whole("batch_size", batch_size, 1, MAX_BATCH_SIZE)
-        if not isinstance(stages, Iterable) or isinstance(stages, str):
-            raise InputError(f"the second argument must be a list of stages, not {stages!r}")
-        given = [_as_stage(each) for each in stages]
-        self._stages = [each.name for each in given]
-        self._wiring = wiring = Wiring(inputs, outputs)
-        self._device = choose_device(device, bool(given))
-        self._device.batch_size = int(batch_size or self._device.batch_size)
-        if profile:
-            self._device.slots = 1
+        if batch_size is not None:
+            batch_size = whole("batch_size", batch_size, 1, MAX_BATCH_SIZE)
+        plan, wiring = Plan(stages), Wiring(inputs, outputs)
+        plan.check_outputs(bool(wiring.outputs))
         setup = Setup(tuple(port.name for port in wiring.inputs), tuple(port.name for port in wiring.outputs))
-        functions = [each.build(setup) for each in given]
-        ahead = {index: found for index, each in enumerate(given) if (found := each.look_ahead(setup))}
-        program = Program(functions, self._device.fuses and not profile, ahead)
-        self._device.compile(program, {port._mbuf_layout for port in wiring.inputs})
+        head, tail = choose_device(device, bool(plan.head), bool(plan.gathering)), None
+        layouts = {port._mbuf_layout for port in wiring.inputs}
+        head_setup = Setup(setup.inputs, ()) if plan.gathering else setup
+        _compile(head, plan.head, head_setup, layouts, profile, batch_size)
+        if plan.gathering and (plan.packetize or plan.tail or wiring.outputs):
+            if plan.packetize:
+                plan.packetize._check_fit(wiring.bare)
+            tail = choose_device(head.name if plan.tail else "cpu", bool(plan.tail))
+            _compile(tail, plan.tail, setup, {None}, profile, batch_size)
+        self._compiled = Compiled(wiring, plan, head, tail)
         self._run: Run | None = None
         self._warned = False
 
     @property
     def device(self) -> str:
         """The device that was given, or that "auto" chose."""
-        return self._device.name
+        return self._compiled.head.name
 
     @property
     def progress(self) -> float | None:
@@ -82,14 +84,39 @@ class Pipeline:
 
     def start(self, *, count: int | None = None, duration: float | None = None) -> Self:
         """As `run`, but returns once the ports are open."""
-        _check_whole("count", count, 0, 2**63 - 1)
-        if duration is not None and not (isinstance(duration, numbers.Real) and 0 <= duration < math.inf):
-            raise InputError(f"duration must be a number of seconds, 0 or more, not {duration!r}")
-        if self._run and not self._run.ended.is_set():
-            raise InputError("the pipeline is already running")
-        self._run = Run(self._wiring, self._stages, self._device, count, duration)
-        self._warned = False
+        self._start(count, duration, None)
         return self
+
+    def iterate(self, *, count: int | None = None, duration: float | None = None) -> Iterator[Any]:
+        """Runs the pipeline, and yields what its last batch stage gives. `wait` has the report afterwards.
+
+        Leaving the loop stops the run, and what is still on its way is not yielded.
+        """
+        if not self._compiled.plan.gathering:
+            raise InputError("only a pipeline with Reorder, Stack or a batch stage has arrays to iterate over")
+        results = Handover[Any]()
+        run = self._start(count, duration, results)
+        try:
+            while (result := results.get()) is not None:
+                yield result
+                del result  # so that its memory can be used again while the next is awaited
+        finally:
+            run.control.stop()
+            results.desert()
+            run.ended.wait()
+        self.wait()
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.iterate()
+
+    def _start(self, count: int | None, duration: float | None, results: Handover[Any] | None) -> Run:
+        count = None if count is None else whole("count", count, 0, 2**63 - 1)
+        duration = None if duration is None else seconds("duration", duration)
+        if self._run and not self._run.ended.is_set():
+            raise InputError("the pipeline is already running" + ": iterating starts it" * bool(results))
+        self._run = Run(self._compiled, count, duration, results)
+        self._warned = False
+        return self._run
 
     def stop(self) -> None:
         """Ends receiving, from any thread. What is in flight still drains; `wait` gives the report."""
@@ -130,16 +157,19 @@ class Pipeline:
         self.wait()
 
 
-def _as_stage(given: object) -> Stage:
-    if isinstance(given, Stage):
-        return given
-    if inspect.isfunction(given) or inspect.ismethod(given):
-        return stage(given)
-    if isinstance(given, type) and issubclass(given, Stage):
-        raise InputError(f"{given.__name__} is a class: write {given.__name__}(...) to make the stage")
-    raise InputError(f"{given!r} is not a stage: write a function of one packet, under @gpupkt.stage")
-
-
-def _check_whole(name: str, value: object, low: int, high: int) -> None:
-    if value is not None and not (isinstance(value, numbers.Integral) and low <= int(value) <= high):
-        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+def _compile(
+    device: Device,
+    stages: list[Stage],
+    setup: Setup,
+    layouts: set[MbufLayout | None],
+    profile: bool,
+    batch_size: int | None,
+) -> None:
+    device.batch_size = batch_size or device.batch_size
+    if profile:
+        device.slots = 1
+    functions = [each.build(setup) for each in stages]
+    ahead = {index: found for index, each in enumerate(stages) if (found := each.look_ahead(setup))}
+    copying = stages[-1]._copying if stages and isinstance(stages[-1], Gathering) else None
+    program = Program(functions, device.fuses and not profile, ahead, copying)
+    device.compile(program, [each.name for each in stages], layouts)

@@ -9,58 +9,71 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from gpupkt import _tally
 from gpupkt._devices import Device
-from gpupkt._devices.base import Job
 from gpupkt._engine.control import DRAIN_SECONDS, Control
-from gpupkt._engine.delivery import Delivery
-from gpupkt._engine.outlet import Outlet
-from gpupkt._engine.port import Sink
 from gpupkt._engine.worker import Worker
 from gpupkt._errors import InputError
+from gpupkt._leg import Leg
+from gpupkt._plan import Plan
 from gpupkt._ports.base import Port, Use
+from gpupkt._ports.feed import FeedSource
 from gpupkt._ports.wiring import Wiring
-from gpupkt._report import PortReport, Report
+from gpupkt._report import PortReport, Report, StageReport
+from gpupkt._stream.outflow import Handover, Outflow
+from gpupkt._stream.stream import Stream
+
+if TYPE_CHECKING:
+    from gpupkt._engine.port import Source
+
+Task = Callable[[], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    """What a pipeline keeps between runs."""
+
+    wiring: Wiring
+    plan: Plan
+    head: Device
+    tail: Device | None  # for the packets that a stream makes
 
 
 class Run:
-    """Starts when it is made. A thread of its own closes everything once the workers have ended."""
+    """Starts when it is made. A thread of its own closes everything once the others have ended."""
 
     def __init__(
-        self, wiring: Wiring, stages: Sequence[str], device: Device, count: int | None, duration: float | None
+        self, compiled: Compiled, count: int | None, duration: float | None, results: Handover[Any] | None
     ) -> None:
-        self._wiring, self._stages, self._device = wiring, stages, device
+        self._compiled, self._wiring, self._results = compiled, compiled.wiring, results
         self.control = Control(count)
         self.ended = threading.Event()
         self.interrupted = False
         self.report: Report | None = None
+        self._sources: list[Source] = []
         self._sources_open = threading.Lock()
-        wiring.check_files()
+        self._legs: list[Leg] = []
+        self._stream: Stream | None = None
+        self._wiring.check_files()
         with contextlib.ExitStack() as ports, contextlib.ExitStack() as resources:
-            for port in wiring.ports:
+            for port in self._wiring.ports:
                 self._open(port, ports)
-            self._jobs = [
-                job for index, port in enumerate(wiring.inputs) for job in self._jobs_of(port, index)
-            ]
-            self._executors = device.executors(self._jobs, resources)
-            self._deliveries = [self._delivery(job, number) for number, job in enumerate(self._jobs)]
-            workers = [
-                Worker(job.source, executor, delivery, self.control, device.writes_packets)
-                for job, executor, delivery in zip(self._jobs, self._executors, self._deliveries, strict=True)
-            ]
-            for port in wiring.ports:
+            tasks = self._assemble(resources)
+            for port in self._wiring.ports:
                 port._start()
             self._ports, self._resources = ports.pop_all(), resources.pop_all()
         if duration is not None:
             self.control.stop(duration)
         atexit.register(self._at_exit)
-        threading.Thread(target=self._supervise, args=[workers], name="gpupkt", daemon=True).start()
+        threading.Thread(target=self._supervise, args=[tasks], name="gpupkt", daemon=True).start()
 
     def progress(self) -> float | None:
         with self._sources_open:
-            known = [job.source.progress() for job in self._jobs]
+            known = [source.progress() for source in self._sources]
         if not known:
             return 1.0
         if None in known:
@@ -68,47 +81,57 @@ class Run:
         return sum(done / whole if whole else 1.0 for done, whole in filter(None, known)) / len(known)
 
     def _open(self, port: Port, stack: contextlib.ExitStack) -> None:
-        wiring, device = self._wiring, self._device
+        wiring, device = self._wiring, self._compiled.head
         port._warnings = []
         stack.callback(self._guard, port._close)
-        gpu = device.gpu.ordinal if device.gpu and self._stages else None
+        gpu = device.gpu.ordinal if device.gpu and device.program.stages else None
         in_flight = device.slots * device.batch_size
         receive, send = port in wiring.inputs, port in wiring.outputs
-        messages = bool(wiring.outputs) and all(output._messages for output in wiring.outputs)
+        messages = wiring.bare and not self._compiled.plan.gathering
         port._open(Use(receive, send, device.writes_packets, in_flight, gpu, tuple(wiring.inputs), messages))
         if port._cores and len(port._cores) != len(port._sources):
             raise InputError(
                 f"{port.name} has {len(port._sources)} receive queues, but `cores` names {len(port._cores)}"
             )
 
-    def _jobs_of(self, port: Port, index: int) -> list[Job]:
-        jobs = []
-        for source in port._sources:
-            slots, size = self._device.slots, self._device.batch_size
-            if source.lendable:
-                slots = min(slots, source.lendable)
-                size = min(size, source.lendable // slots)
-            jobs.append(Job(source, port._mbuf_layout, index, len(self._wiring.outputs) or 1, slots, size))
-        return jobs
+    def _assemble(self, stack: contextlib.ExitStack) -> list[Task]:
+        """Makes the legs and the stream between them. Returns the work of each thread."""
+        wiring, plan, control = self._wiring, self._compiled.plan, self.control
+        sources = [(each, port._mbuf_layout, n) for n, port in enumerate(wiring.inputs) for each in port._sources]
+        self._sources = [source for source, *_ in sources]
+        head = Leg(self._compiled.head, sources, [] if plan.gathering else wiring.outputs, control, stack)
+        self._legs.append(head)
+        tasks: list[Task] = []
+        outflow = None
+        if device := self._compiled.tail:
+            outflow = Outflow(plan.packetize, wiring.bare)
+            tail = Leg(device, [(FeedSource(outflow.rows.polled()), None, 0)], wiring.outputs, control, stack)
+            self._legs.append(tail)
+            tasks.append(partial(self._drain, tail, outflow))
+        if plan.gathering:
+            self._stream = Stream(head, plan.gathering, plan.batch, outflow, self._results, control, stack)
+            stack.callback(self._guard, self._stream.consumer.close)
+            self._stream.consumer.start()
+            tasks.append(self._stream.run)
+        workers = head.workers(control, self._stream.gatherers if self._stream else ())
+        cores = [core for port in wiring.inputs for core in port._cores or [-1] * len(port._sources)]
+        return tasks + [partial(_work, head.device, *each) for each in zip(workers, cores, strict=True)]
 
-    def _delivery(self, job: Job, number: int) -> Delivery:
-        outlets = [
-            Outlet(port._sinks[number % len(port._sinks)], self.control, port._when_full, job.source.live)
-            for port in self._wiring.outputs
-        ]
-        nowhere = [Outlet(Sink(), self.control, None, False)]
-        return Delivery(job.source, outlets or nowhere, len(self._stages), job.batch_size)
-
-    def _supervise(self, workers: list[Worker]) -> None:
+    def _drain(self, tail: Leg, outflow: Outflow) -> None:
+        """Sends what the stream makes. It has a control of its own, since it ends only when the stream does."""
+        own = Control(None)
         try:
-            cores = [
-                core for port in self._wiring.inputs for core in port._cores or [None] * len(port._sources)
-            ]
+            _work(tail.device, tail.workers(own)[0], -1)
+        finally:
+            outflow.rows.desert()
+            for error in own.errors:
+                self.control.fail(error)
+
+    def _supervise(self, tasks: list[Task]) -> None:
+        try:
             threads = [
-                threading.Thread(
-                    target=self._guard, args=[self._work, worker, cores[i]], name=f"gpupkt-{i}", daemon=True
-                )
-                for i, worker in enumerate(workers)
+                threading.Thread(target=self._guard, args=[task], name=f"gpupkt-{i}", daemon=True)
+                for i, task in enumerate(tasks)
             ]
             began = time.perf_counter()
             for thread in threads:
@@ -117,48 +140,36 @@ class Run:
                 thread.join()
             self._guard(self._finish, time.perf_counter() - began)
         finally:
+            self._legs, self._stream = [], None
             atexit.unregister(self._at_exit)
             self.ended.set()
 
-    def _work(self, worker: Worker, core: int | None) -> None:
-        if core is not None:
-            os.sched_setaffinity(0, [core])
-        with self._device.in_thread():
-            worker.run()
-
     def _finish(self, seconds: float) -> None:
-        wiring = self._wiring
+        wiring, head, last = self._wiring, self._legs[0], self._legs[-1]
         with self._ports:
             self._resources.close()  # the GPU lets go of the ports' memory before they free it
-            missed = sum(job.source.missed() for job in self._jobs)
+            missed = sum(source.missed() for source in self._sources)
             counters = {port: port._counters() for port in wiring.ports}
             unsent = {port: [sink.unsent() for sink in port._sinks] for port in wiring.outputs}
             with self._sources_open:
-                jobs, self._jobs = self._jobs, []
+                self._sources = []
         wiring.fill_lists()
-        deliveries, self._deliveries = self._deliveries, []
-        executors, self._executors = self._executors, []
-        stages = _tally.stage_rows(self._stages, self._device, deliveries, executors)
+        stages, ended_here = self._stage_rows()
         inputs, outputs = [], []
         for index, port in enumerate(wiring.inputs):
-            received = _tally.total(
-                each for each, job in zip(deliveries, jobs, strict=True) if job.input == index
-            )
+            received = head.received(index)
             inputs.append(PortReport(received.packets, received.bytes, port.name, counters[port]))
         for index, port in enumerate(wiring.outputs):
-            sent, dropping = _tally.output_rows(port.name, index, deliveries, unsent.pop(port, []))
-            outputs.append(
-                sent if port in wiring.inputs else dataclasses.replace(sent, counters=counters[port])
-            )
+            sent, dropping = _tally.output_rows(port.name, index, last.deliveries, unsent.pop(port, []))
+            outputs.append(sent if port in wiring.inputs else dataclasses.replace(sent, counters=counters[port]))
             stages += dropping
-        ended_here = 0 if outputs else sum(delivery.outlets[0].packets for delivery in deliveries)
         self.report = Report(
-            device=self._device.name,
-            device_detail=self._device.detail,
+            device=head.device.name,
+            device_detail=head.device.detail,
             seconds=seconds,
             rx=_tally.total(inputs),
             tx=_tally.total(outputs),
-            created=0,
+            created=0 if last is head else last.received(0).packets,
             consumed=ended_here + sum(stage.consumed for stage in stages),
             missed=missed,
             drops=dict(sum((Counter(stage.drops) for stage in stages), Counter[str]())),
@@ -168,6 +179,21 @@ class Run:
             warnings=[warning for port in wiring.ports for warning in port._warnings],
             interrupted=self.interrupted,
         )
+
+    def _stage_rows(self) -> tuple[list[StageReport], int]:
+        """The rows, and how many packets passed every stage and had no output to go to."""
+        head, *rest = self._legs
+        rows, ended = head.stage_rows(), head.ended_here()
+        if self._stream is None:
+            return rows, ended.packets
+        rows += self._stream.rows(rows.pop(), ended.packets, ended.bytes)
+        for tail in rest:
+            first = len(head.device.program.groups)
+            rows += [
+                row if row.group is None else dataclasses.replace(row, group=first + row.group)
+                for row in tail.stage_rows()
+            ]
+        return rows, sum(tail.ended_here().packets for tail in rest)
 
     def _guard(self, function: Callable[..., object], *args: object) -> None:
         """Calls a function, keeping any failure for whoever waits for the run."""
@@ -180,4 +206,13 @@ class Run:
         """Closes files whole when a program ends without waiting."""
         if not self.interrupted:
             self.control.stop()
+            if self._results:
+                self._results.desert()
             self.ended.wait(DRAIN_SECONDS + 1)
+
+
+def _work(device: Device, worker: Worker, core: int) -> None:
+    if core >= 0:
+        os.sched_setaffinity(0, [core])
+    with device.in_thread():
+        worker.run()

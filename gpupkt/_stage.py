@@ -21,8 +21,8 @@ class Setup:
     outputs: tuple[str, ...]  # likewise for `pkt.output`
 
 
-class Stage:
-    """A step that every packet takes. Subclass it when the step depends on the pipeline's ports."""
+class Named:
+    """What every kind of stage has."""
 
     @property
     def name(self) -> str:
@@ -34,6 +34,13 @@ class Stage:
     def name(self, name: str) -> None:
         self._stage_name = name
 
+    def __repr__(self) -> str:
+        return f"<stage {self.name}>"
+
+
+class Stage(Named):
+    """A step that every packet takes. Subclass it when the step depends on the pipeline's ports."""
+
     def build(self, setup: Setup) -> Callable[[Packet], None]:
         """The function of one packet. Raise `InputError` here if the stage does not fit the pipeline."""
         raise NotImplementedError(f"{type(self).__name__} has no build method")
@@ -44,9 +51,6 @@ class Stage:
         The stage's cache misses then overlap. It must change nothing, and it cannot see `pkt.meta`.
         """
         return None
-
-    def __repr__(self) -> str:
-        return f"<stage {self.name}>"
 
 
 class FunctionStage(Stage):

@@ -14,19 +14,20 @@ import numpy as np
 from gpupkt._devices import Device
 from gpupkt._engine.delivery import Delivery
 from gpupkt._engine.executor import Executor
+from gpupkt._engine.outlet import Outlet
 from gpupkt._report import PortReport, StageReport, Traffic
 from gpupkt._verdict import CONSUMED, MAX_NAMES
 
 
-def total(parts: Iterable[Traffic | Delivery]) -> Traffic:
+def total(parts: Iterable[Traffic | Delivery | Outlet]) -> Traffic:
     parts = list(parts)
     return Traffic(sum(part.packets for part in parts), sum(part.bytes for part in parts))
 
 
 def stage_rows(
-    names: Sequence[str], device: Device, deliveries: Sequence[Delivery], executors: Sequence[Executor]
+    device: Device, deliveries: Sequence[Delivery], executors: Sequence[Executor]
 ) -> list[StageReport]:
-    strings = list(device.program.reach.names.strings)
+    names, strings = device.stage_names, list(device.program.reach.names.strings)
     stopped = np.sum([np.asarray(each.stopped) for each in deliveries], axis=0).reshape(-1, MAX_NAMES, 2)
     counters = device.counters.sum(axis=0)
     seconds = np.sum([executor.seconds() for executor in executors], axis=0).tolist()

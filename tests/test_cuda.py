@@ -13,7 +13,8 @@ import gpupkt
 from gpupkt._compiler.program import Program
 from gpupkt._cuda.pinning import gaps, merged
 from gpupkt._ports.base import MbufLayout
-from gpupkt.kernels import CheckIP, DecrementTTL, Route
+from gpupkt._stream.gathering import WholePackets
+from gpupkt.kernels import CheckIP, DecrementTTL, Reorder, Route
 from support import need_module, need_program
 
 DPDK_22_11 = MbufLayout(0, 16, 18, 20, 24, 36, 40, 64, 3 << 61)
@@ -48,16 +49,43 @@ def test_kernels_compile(layout, capability, tmp_path, monkeypatch):
     ]
     cubins = Program(router, fused=True).cuda_code(layout, capability)
     cubins += Program([everything_else(), rewrite.build(setup)], fused=False).cuda_code(layout, capability)
-    assert len(cubins) == 3
+    check_cubins(cubins, 3, capability)
+
+
+def check_cubins(cubins, count, capability):
+    assert len(cubins) == count
     for cubin in cubins:
         (machine,), (flags,) = struct.unpack_from("<H", cubin, 18), struct.unpack_from("<I", cubin, 48)
         assert machine == EM_CUDA
         assert 10 * capability[0] + capability[1] in (flags & 255, flags >> 8 & 255)
 
 
+@pytest.mark.parametrize("capability", [(8, 0), (9, 0), (12, 0)], ids=["sm_80", "sm_90", "sm_120"])
+def test_stream_kernels_compile(capability, tmp_path, monkeypatch):
+    need_module("numba_cuda")
+    monkeypatch.setenv("GPUPKT_CACHE", str(tmp_path))
+    reorder = Reorder(gpupkt.Field(3, 20), payload_offset=8, payload_size=8192, packets=4, dtype="ci4", convert="f2")
+    cubins = []
+    for stage in reorder, WholePackets():
+        program = Program([stage.build(gpupkt.Setup((), ()))], fused=True, copying=stage._copying)
+        cubins += [*program.cuda_code(DPDK_22_11, capability), program.gather_code(DPDK_22_11, capability)]
+
+    from numba import complex64, cuda
+
+    from gpupkt._compiler.cuda import compiling_for, link
+    from gpupkt.kernels import jit
+
+    matrix = complex64[:, ::1]
+    for kernel, middle in (jit.fft_kernel(1024), complex64[::1]), (jit.gemm_kernel(np.dtype("c8")), matrix):
+        with compiling_for(capability):
+            ptx = cuda.compile(kernel.py_func, (matrix, middle, matrix), device=False, abi="numba", cc=capability)
+        cubins.append(link(ptx[0], capability))
+    check_cubins(cubins, 6, capability)
+
+
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
 def test_compute_sanitizer_is_clean(gpu, tool):
-    tests = ["test_stages.py", "test_packet_view.py", "test_dpdk_stages.py"]
+    tests = ["test_stages.py", "test_packet_view.py", "test_dpdk_stages.py", "test_dpdk_streams.py"]
     chosen = (
         "cuda and (out_of_bounds or every_offset or truncation or chain or past_the_end or does_not_know)"
     )

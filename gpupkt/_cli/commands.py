@@ -2,17 +2,18 @@
 
 import dataclasses
 import importlib
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from types import ModuleType
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from gpupkt._cli.options import RunOptions, with_run_options
+from gpupkt._cli.options import RunOptions, StreamOptions, with_options
 from gpupkt._cli.running import run
 from gpupkt._pipeline import Pipeline
+from gpupkt._stream.field import Field
 
 _DEMO_PACKETS = 1_000_000
 
@@ -28,10 +29,9 @@ In = Annotated[str, Argument(metavar="IN", help="A capture file, - for standard 
 Out = Annotated[str, Argument(metavar="OUT", help="A capture file, - for standard output, or another port.")]
 
 
-def _builder(name: str) -> Callable[..., Pipeline]:
-    """The `build` function of an app. Apps stand on the framework, which therefore knows only their names."""
-    build: Callable[..., Pipeline] = importlib.import_module(f"gpupkt.apps.{name}").build
-    return build
+def _app(name: str) -> ModuleType:
+    """Apps stand on the framework, which therefore knows only their names."""
+    return importlib.import_module(f"gpupkt.apps.{name}")
 
 
 def _print_version(wanted: bool) -> None:
@@ -52,24 +52,24 @@ def _before_any_command(
 
 
 @app.command()
-@with_run_options
+@with_options
 def demo(options: RunOptions) -> None:
     """Route made-up traffic and print the report. Nothing is sent on any network."""
     if options.count is None and options.duration is None:
         count = _DEMO_PACKETS // 100 if options.device == "python" else _DEMO_PACKETS
         options = dataclasses.replace(options, count=count)
-    run(_builder("demo"), options)
+    run(_app("demo").build, options)
 
 
 @app.command()
-@with_run_options
+@with_options
 def forward(source: In, output: Out, options: RunOptions) -> None:
     """Pass packets from IN to OUT unchanged."""
     run(partial(Pipeline, source, [], output), options, [source], [output])
 
 
 @app.command()
-@with_run_options
+@with_options
 def route(
     source: In,
     outputs: Annotated[
@@ -79,4 +79,58 @@ def route(
     options: RunOptions,
 ) -> None:
     """Route IPv4 packets: check headers, match the longest prefix and decrement the TTL."""
-    run(partial(_builder("router"), routes, source, outputs), options, [source], outputs, [routes])
+    run(partial(_app("router").build, routes, source, outputs), options, [source], outputs, [routes])
+
+
+@app.command()
+@with_options
+def spectrometer(
+    source: In,
+    output: Annotated[Path, Argument(metavar="OUT.npy", help="Gets a row for each integration.")],
+    stream: StreamOptions,
+    *,
+    fft: Annotated[int, Option(min=1, metavar="N", help="Bins in a spectrum.")] = 1024,
+    integrate: Annotated[int, Option(min=1, metavar="N", help="Spectra in a row.")] = 64,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the spectrum and waterfall.")] = None,
+    sample_rate: Annotated[float | None, Option(min=0, metavar="HZ", help="Labels the picture.")] = None,
+    options: RunOptions,
+) -> None:
+    """Write the integrated power spectra of a stream of numbered UDP packets."""
+    module = _app("spectrometer")
+    if plot:
+        module.check_picture(plot)
+    build = partial(module.build, source, output, _layout(stream), fft=fft, integrate=integrate)
+    run(build, options, [source], writes=[output, *filter(None, [plot])])
+    if plot:
+        module.draw(output, plot, sample_rate, fft * integrate)
+
+
+@app.command()
+@with_options
+def beamformer(
+    source: In,
+    output: Annotated[str, Argument(metavar="OUT", help="A .npy file, or any port for packets of beams.")],
+    stream: StreamOptions,
+    *,
+    channels: Annotated[int, Option(min=1, metavar="N", help="Antennas or other channels.")],
+    channel_offset: Annotated[int, Option(metavar="BITS", help="To the channel's number.")] = 32,
+    channel_bits: Annotated[int, Option(metavar="N", help="That number's width.")] = 16,
+    weights: Annotated[
+        Path | None, Option(metavar="FILE.npy", help="Beams by channels. The default steers an even line.")
+    ] = None,
+    options: RunOptions,
+) -> None:
+    """Multiply weights by the channels of a stream of numbered UDP packets."""
+    module, layout = _app("beamformer"), _layout(stream)
+    channel = Field(channel_offset, channel_bits, layout.sequence.byteorder, count=channels)
+    matrix = module.load_weights(weights) if weights else None
+    ports, files = ([], [Path(output)]) if output.lower().endswith(".npy") else ([output], [])
+    build = partial(module.build, source, output, layout, channel, matrix)
+    run(build, options, [source], ports, [weights] if weights else [], files)
+
+
+def _layout(stream: StreamOptions) -> Any:
+    given = dataclasses.asdict(stream)
+    offset, bits, order, step = (given.pop(f"seq_{name}") for name in ("offset", "bits", "order", "step"))
+    sequence = Field(offset, bits, order, step=step, origin=0 if step == 1 else None)
+    return _app("sensor").Layout(sequence, **given)

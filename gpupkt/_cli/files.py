@@ -17,12 +17,16 @@ _STDIN, _STDOUT = Path("/dev/stdin"), Path("/dev/stdout")
 
 
 def check_files(
-    inputs: Sequence[str], outputs: Sequence[str], reads: Sequence[Path], json: Path | None
+    inputs: Sequence[str], outputs: Sequence[str], reads: Sequence[Path], writes: Sequence[Path], json: Path | None
 ) -> None:
     """Refuses what Pipeline cannot see: clashes with the report's file, or with other files that are read."""
     written = _paths(outputs, _STDOUT)
     for path in written:
         _refuse_overwriting(f"output {path}", path, reads)
+    for path in writes:
+        _refuse_overwriting(f"output {path}", path, [*_paths(inputs, _STDIN), *reads, *written])
+        _check_writable("output", path)
+        written.append(path)
     if json is None:
         return
     target = _STDOUT if json == _STANDARD else json
@@ -30,7 +34,7 @@ def check_files(
         raise InputError(f"--json {json}: the packets already go to standard output")
     _refuse_overwriting(f"--json {json}", target, [*_paths(inputs, _STDIN), *reads, *written])
     if not is_stdout(json):
-        _check_writable(json)
+        _check_writable("--json", json)
 
 
 def writes_stdout(outputs: Sequence[str]) -> bool:
@@ -63,11 +67,11 @@ def _refuse_overwriting(writer: str, target: Path, others: Sequence[Path]) -> No
             raise InputError(f"{writer} would overwrite {other}")
 
 
-def _check_writable(path: Path) -> None:
+def _check_writable(what: str, path: Path) -> None:
     try:
         if not path.exists():
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
         elif not path.is_fifo():  # opening a pipe would wait for its reader, and closing it would end it
             path.open("a").close()
     except OSError as problem:
-        raise InputError(f"--json {path}: {problem.strerror}") from None
+        raise InputError(f"{what} {path}: {problem.strerror}") from None

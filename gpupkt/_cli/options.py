@@ -1,4 +1,4 @@
-"""The options that every command that moves packets takes."""
+"""The options that several commands take."""
 
 import dataclasses
 import functools
@@ -31,17 +31,38 @@ class RunOptions:
         return {"device": self.device, "profile": self.profile, "batch_size": self.batch_size}
 
 
-def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer each field of RunOptions in place of the command's `options` parameter."""
-    shared = inspect.signature(RunOptions).parameters
-    own = dict(inspect.signature(command, eval_str=True).parameters)
-    del own["options"]
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own.values(), *shared.values())]
+@dataclasses.dataclass(frozen=True)
+class StreamOptions:
+    """Where a stream's numbers and samples are. The defaults fit `gen:?dtype=ci16_le`."""
+
+    seq_offset: Annotated[int, Option(metavar="BITS", help="From the UDP payload's start to the number.")] = 0
+    seq_bits: Annotated[int, Option(metavar="N", help="The sequence number's width.")] = 32
+    seq_order: Annotated[str, Option(metavar="ORDER", help="The header's byte order: big or little.")] = "big"
+    seq_step: Annotated[int, Option(metavar="N", help="What each packet adds to the number.")] = 1
+    payload_offset: Annotated[int, Option(metavar="BYTES", help="From the UDP payload's start to the samples.")] = 8
+    payload_size: Annotated[int, Option(metavar="BYTES", help="Of the samples in each packet.")] = 1024
+    trailer_size: Annotated[int, Option(metavar="BYTES", help="What follows the samples.")] = 0
+    dtype: Annotated[str, Option(metavar="TYPE", help="The sample type, as in SigMF: ci8, ci16_le...")] = "ci16_le"
+    port: Annotated[int | None, Option(metavar="N", help="Take only this UDP destination port.")] = None
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the fields of each of the command's parameters that is a dataclass, in its place."""
+    own = inspect.signature(command, eval_str=True).parameters
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in own.items() if dataclasses.is_dataclass(each.annotation)
+    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    parameters = [
+        field.replace(kind=field.KEYWORD_ONLY)
+        for name, each in own.items()
+        for field in (fields[name].values() if name in groups else [each])
+    ]
 
     @functools.wraps(command)
     def wrapper(**given: Any) -> None:
-        options = RunOptions(**{name: given.pop(name) for name in shared})
-        command(**given, options=options)
+        made = {name: groups[name](**{field: given.pop(field) for field in fields[name]}) for name in groups}
+        command(**given, **made)
 
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {each.name: each.annotation for each in parameters}

@@ -24,12 +24,13 @@ def run(
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     reads: Sequence[Path] = (),
+    writes: Sequence[Path] = (),
 ) -> None:
     """Runs the pipeline that `build(**options.settings)` makes.
 
-    `inputs` and `outputs` are its port strings, and `reads` the other files that it is made from.
+    `inputs` and `outputs` are its port strings, and `reads` and `writes` the command's other files.
     """
-    check_files(inputs, outputs, reads, options.json)
+    check_files(inputs, outputs, reads, writes, options.json)
     stdout_taken = writes_stdout(outputs) or (options.json is not None and is_stdout(options.json))
     stream = sys.stderr if stdout_taken else sys.stdout
     pipeline = build(**options.settings)

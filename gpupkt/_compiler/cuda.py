@@ -1,18 +1,15 @@
-"""Compiles a group of stages to a cubin. This needs no GPU, and no other module imports `numba.cuda`."""
+"""Compiles kernels to cubins. This needs no GPU, and no other part of the framework imports `numba.cuda`."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-import numpy as np
-
-if not hasattr(np, "row_stack"):  # numba-cuda 0.30 refers to it, and NumPy 2.5 removed it
-    vars(np)["row_stack"] = np.vstack
+import gpupkt._cuda.compat  # noqa: F401  # isort: skip
 
 from cuda.bindings import nvjitlink
 from llvmlite import ir
@@ -25,11 +22,9 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 
 from gpupkt._compiler.geometry import BLOCK
 from gpupkt._compiler.intrinsics import INT, action
-from gpupkt._compiler.kernel import make_kernel
 from gpupkt._compiler.numba_types import I8, I32, I64
 from gpupkt._compiler.symbols import DESCRIPTOR_WORDS, DESCRIPTORS, ENTRY
 from gpupkt._compiler.target import Target
-from gpupkt._compiler.wrapper import Group, Launch, Step
 
 GLOBAL, SHARED = 1, 3  # address spaces
 WORDS = types.UniTuple(INT, 4)
@@ -52,6 +47,7 @@ def tile(builder: Any, offset: Any, size: int) -> Any:
     if memory is None:
         memory = ir.GlobalVariable(builder.module, ir.ArrayType(I8, 0), "gpupkt_tiles", SHARED)
         memory.linkage, memory.align = "external", 16
+    # The offset stays 64 bits wide. Narrowed, it compiled under CUDA 13.0 to a load that read wrongly.
     byte = builder.gep(memory, [I64(0), offset])
     return builder.bitcast(byte, ir.IntType(8 * size).as_pointer(SHARED))
 
@@ -157,7 +153,22 @@ def _warp_intrinsics() -> dict[str, Any]:
 
         return types.void(INT, WORDS), action(emit)
 
-    typers = thread_index, block_index, clock_ns, sync_warp, shuffle, load_chunk, store_chunk, store_tile
+    def float_bits(typing: Any, number: Any) -> Any:
+        def emit(builder: Any, number: Any) -> Any:
+            return builder.zext(builder.bitcast(builder.sitofp(number, ir.FloatType()), I32), I64)
+
+        return INT(INT), value(emit)
+
+    def half_bits(typing: Any, single: Any) -> Any:
+        def emit(builder: Any, single: Any) -> Any:
+            single = builder.bitcast(builder.trunc(single, I32), ir.FloatType())
+            half = ptx(builder, ir.IntType(16), "cvt.rn.f16.f32 $0, $1;", "=h,f", single, pure=True)
+            return builder.zext(half, I64)
+
+        return INT(INT), value(emit)
+
+    typers: list[Any] = [thread_index, block_index, clock_ns, sync_warp, shuffle, load_chunk, store_chunk, store_tile]
+    typers += [float_bits, half_bits]
     return {typer.__name__: extending.intrinsic(typer) for typer in typers}
 
 
@@ -176,9 +187,10 @@ def compiling_for(capability: tuple[int, int]) -> Iterator[None]:
             dispatcher.get_current_device = ask
 
 
-def kernel_ptx(steps: Step, group: Group, capability: tuple[int, int]) -> str:
-    launch = types.NamedUniTuple(INT, len(Launch._fields), Launch)
-    kernel = target().relinked(make_kernel(steps, group))
+def kernel_ptx(function: Callable[[Any], None], arguments: Any, capability: tuple[int, int]) -> str:
+    """`function` takes one named tuple of numbers, of the class `arguments`."""
+    launch = types.NamedUniTuple(INT, len(arguments._fields), arguments)
+    kernel = target().relinked(function)
     text: str = cuda.compile(
         kernel, types.void(launch), device=False, abi="numba", cc=capability, launch_bounds=BLOCK
     )[0]
@@ -188,8 +200,13 @@ def kernel_ptx(steps: Step, group: Group, capability: tuple[int, int]) -> str:
     return text.replace(entry[1], ENTRY).replace(".address_size 64", ".address_size 64" + declaration, 1)
 
 
-def compile_kernel(steps: Step, group: Group, capability: tuple[int, int]) -> bytes:
-    text = kernel_ptx(steps, group, capability).encode()
+def compile_kernel(function: Callable[[Any], None], arguments: Any, capability: tuple[int, int]) -> bytes:
+    return link(kernel_ptx(function, arguments, capability), capability)
+
+
+def link(code: str, capability: tuple[int, int]) -> bytes:
+    """The cubin of some PTX."""
+    text = code.encode()
     linker = nvjitlink.create(1, [f"-arch=sm_{capability[0]}{capability[1]}"])
     try:
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), ENTRY)

@@ -37,3 +37,13 @@ def store_chunk(address: int, words: Words) -> None:
 def store_tile(offset: int, words: Words) -> None:
     """Writes a chunk to shared memory."""
     raise NotImplementedError
+
+
+def float_bits(value: int) -> int:
+    """The bits of the float32 nearest to an integer."""
+    raise NotImplementedError
+
+
+def half_bits(single: int) -> int:
+    """The bits of the float16 nearest to the float32 with these bits."""
+    raise NotImplementedError

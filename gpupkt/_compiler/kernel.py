@@ -130,6 +130,7 @@ def make_opener(group: Group) -> Callable[[Packet, Launch, int, bool], int]:
 
 def make_kernel(steps: Step, group: Group) -> Callable[[Launch], None]:
     open_packet, run, writes = make_opener(group), make_runner(steps, group), group.writes
+    unread = group.unread
 
     def kernel(launch: Launch) -> None:
         began = clock_ns()
@@ -140,6 +141,8 @@ def make_kernel(steps: Step, group: Group) -> Callable[[Launch], None]:
         ready = output >= 0 and verdict == 0
         pkt._head = thread_index() * TILE + pkt._data % CHUNK
         pkt._near = min(pkt._near, HEAD - pkt._data % CHUNK) if ready else 0
+        if unread:
+            pkt._near = min(pkt._near, pkt._length - unread if pkt._length > unread else HEAD)
         fetch(pkt._data, pkt._near)
         if ready:
             verdict = run(pkt, launch, i, output)

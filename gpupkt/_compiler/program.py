@@ -10,10 +10,14 @@ from gpupkt._compiler import interpreted
 from gpupkt._compiler.burst import make_burst
 from gpupkt._compiler.cache import cached
 from gpupkt._compiler.fingerprint import fingerprint
+from gpupkt._compiler.gather import Gather, make_gather
+from gpupkt._compiler.kernel import make_kernel
+from gpupkt._compiler.picks import Copying, value_slots
 from gpupkt._compiler.reach import Function, Reach
 from gpupkt._compiler.wrapper import Group, Launch, Step, make_step, no_more_stages
 from gpupkt._errors import InputError
 from gpupkt._packet import Packet
+from gpupkt._packet.access import pack_layout
 from gpupkt._ports.base import MbufLayout
 from gpupkt._verdict import MAX_STAGES
 
@@ -22,9 +26,16 @@ class Program:
     """The stages, and the groups that they run in. Each group becomes one function or kernel."""
 
     def __init__(
-        self, functions: Sequence[Step], fused: bool, look_aheads: Mapping[int, Step] | None = None
+        self,
+        functions: Sequence[Step],
+        fused: bool,
+        look_aheads: Mapping[int, Step] | None = None,
+        copying: Copying | None = None,
     ) -> None:
-        """`look_aheads` are by their stage's index. They run only where it begins a group, on the CPU."""
+        """`look_aheads` are by their stage's index. They run only where it begins a group, on the CPU.
+
+        With `copying`, the last stage hands packets to a stream.
+        """
         if len(functions) > MAX_STAGES:
             raise InputError(f"a pipeline can have at most {MAX_STAGES} stages, not {len(functions)}")
         look_aheads = look_aheads or {}
@@ -33,6 +44,8 @@ class Program:
             raise InputError("a stage's look_ahead may read packets and tables, but not change them")
         self.stages = len(functions)
         self.reach = Reach([*functions, *look_aheads.values()])
+        self.copying = copying
+        self._picks = value_slots(self.reach.names) if copying else ()
         self._look_aheads = {index: self.stages + n for n, index in enumerate(look_aheads)}
         for root in self.reach.roots:
             if not isinstance(root, Function):
@@ -70,12 +83,26 @@ class Program:
 
             with cuda.compiling_for(capability):
                 steps = self._steps(cuda.target(), group)
-                return cuda.compile_kernel(steps, self._settings(group, layout), capability)
+                kernel = make_kernel(steps, self._settings(group, layout))
+                return cuda.compile_kernel(kernel, Launch, capability)
 
         return self._each_group(build, layout, capability)
 
+    def gather_code(self, layout: MbufLayout | None, capability: tuple[int, int]) -> bytes:
+        """The cubin that copies a stream's payloads."""
+
+        def build() -> bytes:
+            from gpupkt._compiler import cuda
+
+            assert self.copying
+            with cuda.compiling_for(capability):
+                gather = make_gather(self.copying, pack_layout(layout) if layout else 0)
+                return cuda.compile_kernel(gather, Gather, capability)
+
+        return cached((fingerprint(Reach([])), self.copying, layout, capability), build)
+
     def _each_group(self, build: Callable[[range], bytes], *key: object) -> list[bytes]:
-        program = fingerprint(self.reach)
+        program = fingerprint(self.reach), self.copying
         return [cached((program, group, key), functools.partial(build, group)) for group in self.groups]
 
     def _steps(self, target: Any, group: range) -> Step:
@@ -90,7 +117,15 @@ class Program:
     def _settings(self, group: range, layout: MbufLayout | None) -> Group:
         values = len(self.reach.names.values)
         first, last = group is self.groups[0], group is self.groups[-1]
-        return Group(layout, self.reach.writes_packets, 0 if first else values, 0 if last else values)
+        alone = last and len(group) == 1 and self.copying and not self.copying.ragged
+        return Group(
+            layout,
+            self.reach.writes_packets,
+            0 if first else values,
+            0 if last else values,
+            self._picks if last else (),
+            self.copying.size if self.copying and alone else 0,
+        )
 
 
 def _chain(stages: Sequence[Step], group: range) -> Step:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gpupkt._compiler.picks import make_pick
 from gpupkt._compiler.primitives import get_value, guarded, load, load_line, put_value, store
 from gpupkt._packet import Packet
 from gpupkt._packet.access import pack_layout
@@ -32,6 +33,8 @@ class Launch(NamedTuple):
     link_type: int
     verdict: int
     values: int  # pkt.meta between groups of stages: a row of `capacity` numbers for each name
+    picks: int  # for a stream: a row of keys and a row of lanes
+    sources: int  # and a row of the payloads' places; see picks.py
     capacity: int
     input: int
     outputs: int
@@ -47,6 +50,8 @@ class Group(NamedTuple):
     writes: bool
     values_in: int
     values_out: int
+    picks: tuple[int, ...]  # the slots of a stream's values, if this group hands packets to one
+    unread: int  # bytes at a packet's end that are not worth fetching for its stages
 
 
 def no_more_stages(pkt: Packet) -> None:
@@ -72,7 +77,7 @@ def make_step(stage: Step, index: int, following: Step) -> Step:
 
 def make_runner(steps: Step, group: Group) -> Callable[[Packet, Launch, int, int], int]:
     """A function that takes an open packet through the stages and returns its verdict."""
-    values_in, values_out = group.values_in, group.values_out
+    values_in, values_out, pick = group.values_in, group.values_out, make_pick(group.picks)
 
     def run(pkt: Packet, launch: Launch, i: int, output: int) -> int:
         pkt._input, pkt._outputs, pkt._counters = launch.input, launch.outputs, launch.counters
@@ -84,6 +89,7 @@ def make_runner(steps: Step, group: Group) -> Callable[[Packet, Launch, int, int
             return ~(pkt._stage * MAX_NAMES + pkt._reason)
         for slot in range(values_out):
             store(launch.values + 8 * (slot * launch.capacity + i), 8, get_value(pkt, slot))
+        pick(pkt, launch, i)
         return pkt._output
 
     return run

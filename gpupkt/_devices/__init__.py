@@ -12,7 +12,7 @@ from gpupkt._errors import InputError, suggest
 __all__ = ["Device", "choose_device"]
 
 
-def choose_device(name: str, has_stages: bool) -> Device:
+def choose_device(name: str, has_stages: bool, has_arrays: bool = False) -> Device:
     if name == "cpu":
         return CpuDevice()
     if name == "python":
@@ -21,23 +21,24 @@ def choose_device(name: str, has_stages: bool) -> Device:
         if not has_stages:
             return CpuDevice("chosen because there is no stage to run")
         try:
-            return _cuda("cuda", 0)
+            return _cuda("cuda", 0, has_arrays)
         except InputError as problem:
             return CpuDevice(f"chosen because {problem}")
     if match := re.fullmatch(r"cuda(?::(\d{1,4}))?", str(name)):
         try:
-            return _cuda(name, int(match[1] or 0))
+            return _cuda(name, int(match[1] or 0), has_arrays)
         except InputError as problem:
             raise InputError(f"device {name!r} cannot be used: {problem}") from None
     hint = suggest(str(name), ["auto", "cpu", "cuda", "python"])
     raise InputError(f"unknown device {name!r}{hint}: it must be auto, cpu, cuda, cuda:N or python")
 
 
-def _cuda(name: str, ordinal: int) -> Device:
+def _cuda(name: str, ordinal: int, has_arrays: bool) -> Device:
     from gpupkt._cuda.driver import open_gpu
     from gpupkt._devices.cuda import CudaDevice
 
     gpu = open_gpu(ordinal)
-    if importlib.util.find_spec("numba_cuda") is None:
-        raise InputError("numba-cuda is not installed (pip install 'gpupkt[cuda13]', or [cuda12])")
+    for module in ("numba_cuda", "cupy")[: 1 + has_arrays]:
+        if importlib.util.find_spec(module) is None:
+            raise InputError(f"{module} is not installed: it comes with gpupkt's cuda13 and cuda12 extras")
     return CudaDevice(name, gpu)

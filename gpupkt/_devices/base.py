@@ -18,6 +18,8 @@ from gpupkt._engine.memory import Memory
 from gpupkt._engine.port import Source
 from gpupkt._errors import InputError
 from gpupkt._ports.base import MbufLayout
+from gpupkt._stream.gatherer import CpuGatherer, Gatherer
+from gpupkt._stream.placer import Placer
 from gpupkt._table import Table
 from gpupkt._verdict import MAX_NAMES
 
@@ -48,14 +50,17 @@ class Slots:
         self.job, self.groups = job, len(program.groups)
         self.batches = [BatchStorage(job.batch_size) for _ in range(job.slots)]
         self.values = [Memory(8 * job.batch_size * len(program.reach.names.values)) for _ in self.batches]
+        # For a stream: rows of keys, lanes, targets and sources. A GPU keeps the sources in its own memory.
+        self.picks = [Memory(8 * job.batch_size * 4 * bool(program.copying)) for _ in self.batches]
+        self.sources = [block.address + 8 * job.batch_size * 3 for block in self.picks]
 
     def arguments(self, counters: int) -> NDArray[np.int64]:
         """A `Launch` for each slot and group."""
         job = self.job
         fixed = {"capacity": job.batch_size, "input": job.input, "outputs": job.outputs, "counters": counters}
         rows = [
-            batch.addresses() | fixed | {"values": values.address}
-            for batch, values in zip(self.batches, self.values, strict=True)
+            batch.addresses() | fixed | {"values": values.address, "picks": picks.address, "sources": sources}
+            for batch, values, picks, sources in zip(self.batches, self.values, self.picks, self.sources, strict=True)
         ]
         launches = np.array([[row.get(field, 0) for field in Launch._fields] for row in rows], np.int64)
         return launches[:, None].repeat(self.groups, axis=1)
@@ -71,8 +76,8 @@ class Device:
     batch_size: int
     gpu: Gpu | None = None
 
-    def compile(self, program: Program, layouts: set[MbufLayout | None]) -> None:
-        self.program = program
+    def compile(self, program: Program, names: list[str], layouts: set[MbufLayout | None]) -> None:
+        self.program, self.stage_names = program, names
         self.code = {layout: self.code_for(layout) for layout in layouts if program.groups}
 
     def code_for(self, layout: MbufLayout | None) -> list[Any]:
@@ -82,11 +87,9 @@ class Device:
     def writes_packets(self) -> bool:
         return self.program.reach.writes_packets
 
-    def executors(self, jobs: list[Job], stack: contextlib.ExitStack) -> list[Executor]:
+    def executors(self, slots: list[Slots], stack: contextlib.ExitStack) -> list[Executor]:
         """Makes the executors, whose resources last until `stack` closes. `counters` is filled in then."""
-        self.counters = np.zeros((len(jobs), self.program.stages, MAX_NAMES), np.int64)
-        slots = [Slots(job, self.program) for job in jobs]
-        stack.callback(slots.clear)
+        self.counters = np.zeros((len(slots), self.program.stages, MAX_NAMES), np.int64)
         if not self.program.groups:
             return [Executor(each.batches, each.arguments(0)) for each in slots]
         for table in self.program.reach.tables:
@@ -97,6 +100,15 @@ class Device:
     def load(self, stack: contextlib.ExitStack) -> Callable[[Slots, NDArray[np.int64]], Executor]:
         """Loads the code and its tables. Returns a function that makes a worker's executor."""
         raise NotImplementedError
+
+    def gatherers(self, slots: list[Slots], placer: Placer, stack: contextlib.ExitStack) -> list[Gatherer]:
+        """Each worker's part in a stream. It follows `executors`."""
+        copying = self.program.copying
+        assert copying
+        return [
+            CpuGatherer(placer, number, each.picks, each.job.batch_size, copying, each.job.layout)
+            for number, each in enumerate(slots)
+        ]
 
     def in_thread(self) -> contextlib.AbstractContextManager[None]:
         """What a worker's thread runs inside."""

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpupkt._compiler.geometry import BLOCK, WARP
+from gpupkt._compiler.gather import team_size
+from gpupkt._compiler.geometry import BLOCK, GATHER_THREADS, WARP
 from gpupkt._compiler.symbols import DESCRIPTORS, ENTRY, descriptors
 from gpupkt._compiler.wrapper import Launch
 from gpupkt._cuda.driver import Gpu
+from gpupkt._cuda.kernel import Launcher
 from gpupkt._cuda.mirror import mirrored
 from gpupkt._cuda.pinning import Pins, RegionList
 from gpupkt._devices.base import Device, Slots
@@ -20,6 +22,8 @@ from gpupkt._engine.executor import CudaExecutor, Executor
 from gpupkt._engine.memory import Memory
 from gpupkt._errors import RunError
 from gpupkt._ports.base import MbufLayout
+from gpupkt._stream.gatherer import CudaGatherer, Gatherer
+from gpupkt._stream.placer import Placer
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -31,11 +35,16 @@ class CudaDevice(Device):
 
     def __init__(self, name: str, gpu: Gpu) -> None:
         self.name, self.detail, self.gpu = name, gpu.name, gpu
+        self._gather_code: dict[MbufLayout | None, bytes] = {}
+        self._launchers: dict[Slots, Launcher] = {}
 
     def code_for(self, layout: MbufLayout | None) -> list[Any]:
+        if self.program.copying:
+            self._gather_code[layout] = self.program.gather_code(layout, self.gpu.capability)
         return self.program.cuda_code(layout, self.gpu.capability)
 
     def load(self, stack: contextlib.ExitStack) -> Callable[[Slots, NDArray[np.int64]], Executor]:
+        stack.callback(self._launchers.clear)
         tables = self.program.reach.tables
         addresses = [
             stack.enter_context(mirrored(table, self.gpu, self.writes_to(table))) for table in tables
@@ -46,6 +55,31 @@ class CudaDevice(Device):
             for layout, cubins in self.code.items()
         }
         return functools.partial(self._executor, kernels, stack)
+
+    def gatherers(self, slots: list[Slots], placer: Placer, stack: contextlib.ExitStack) -> list[Gatherer]:
+        assert self.program.copying
+        team, nothing = team_size(self.program.copying), np.zeros(0, np.int64)
+        kernels = {layout: self._kernel(cubin, nothing, stack) for layout, cubin in self._gather_code.items()}
+        return [
+            CudaGatherer(
+                placer, number, each.picks, each.job.batch_size, self._launchers[each], kernels[each.job.layout],
+                team, each.sources, self._clocks((each.job.slots,), GATHER_THREADS, stack),
+            )
+            for number, each in enumerate(slots)
+        ]  # fmt: skip
+
+    def _clocks(self, launches: tuple[int, ...], threads: int, stack: contextlib.ExitStack) -> NDArray[np.int64]:
+        """Room for the two times that each warp of each launch writes."""
+        shape = *launches, -(-threads // BLOCK) * BLOCK // WARP, 2
+        memory = Memory(8 * int(np.prod(shape)))
+        self._pin([memory], stack)
+        return np.ndarray(shape, np.int64, memoryview(memory))
+
+    def _pin(self, blocks: list[Memory], stack: contextlib.ExitStack) -> None:
+        stack.callback(blocks.clear)  # keeps them mapped until they are no longer registered
+        pins = stack.enter_context(contextlib.closing(Pins(self.gpu)))
+        for memory in blocks:
+            pins.add(*memory.region)
 
     def _kernel(self, cubin: bytes, words: NDArray[np.int64], stack: contextlib.ExitStack) -> int:
         module = self.gpu.create("cuModuleLoadData", cubin)
@@ -62,13 +96,13 @@ class CudaDevice(Device):
         counters: NDArray[np.int64],
     ) -> Executor:
         gpu, job = self.gpu, slots.job
-        shape = job.slots, slots.groups, -(-job.batch_size // BLOCK) * BLOCK // WARP, 2
-        clock_memory = Memory(8 * int(np.prod(shape)))
-        clocks = np.ndarray(shape, np.int64, memoryview(clock_memory))
-        stack.callback(lambda: clock_memory)  # keeps it mapped until it is no longer registered
-        pins = stack.enter_context(contextlib.closing(Pins(gpu)))
-        for memory in (clock_memory, *slots.values, *(batch.memory for batch in slots.batches)):
-            pins.add(*memory.region)
+        clocks = self._clocks((job.slots, slots.groups), job.batch_size, stack)
+        self._pin([*slots.values, *(batch.memory for batch in slots.batches)], stack)
+        if self.program.copying:
+            self._pin([*slots.picks], stack)
+            sources = gpu.allocate(8 * job.batch_size * job.slots)
+            stack.callback(gpu.free, sources)
+            slots.sources = [sources + 8 * job.batch_size * slot for slot in range(job.slots)]
 
         arguments = slots.arguments(self._counters(counters, stack))
         for slot, group in np.ndindex(job.slots, slots.groups):
@@ -85,7 +119,8 @@ class CudaDevice(Device):
         for _ in range(job.slots):
             streams.append(gpu.create_stream())
             stack.callback(gpu.destroy, "cuStreamDestroy_v2", streams[-1])
-        return CudaExecutor(slots.batches, arguments, gpu, kernels[job.layout], streams, clocks, grow)
+        self._launchers[slots] = launcher = Launcher(gpu, streams)
+        return CudaExecutor(slots.batches, arguments, launcher, kernels[job.layout], clocks, grow)
 
     def _counters(self, counters: NDArray[np.int64], stack: contextlib.ExitStack) -> int:
         """A copy on the GPU, which is read back when the run ends."""

@@ -3,7 +3,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupkt._cuda.driver import Gpu
+from gpupkt._cuda.kernel import Launcher
 from gpupkt._engine.batch import BatchStorage
 
 class Executor:
@@ -32,9 +32,8 @@ class CudaExecutor(Executor):
         self,
         batches: list[BatchStorage],
         arguments: NDArray[np.int64],
-        gpu: Gpu,
+        launcher: Launcher,
         kernels: list[int],
-        streams: list[int],
         clocks: NDArray[np.int64],
         grow: Callable[[], bool],
     ) -> None: ...

@@ -5,9 +5,8 @@ from libc.string cimport memset
 
 import numpy as np
 
+from gpupkt._cuda.kernel cimport Launcher, Timer
 from gpupkt._engine.clock cimport monotonic_ns
-
-from gpupkt._compiler.geometry import BLOCK, SHARED_BYTES, WARP
 
 
 cdef class Executor:
@@ -85,83 +84,42 @@ cdef class PythonExecutor(Executor):
         return 0
 
 
-ctypedef int (*launch_kernel_function)(
-    size_t kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned shared_bytes,
-    size_t stream, void** parameters, void** extra,
-) noexcept nogil
-ctypedef int (*query_stream_function)(size_t stream) noexcept nogil
-
-cdef enum:
-    CUDA_ERROR_NOT_READY = 600
-    MAX_PARAMETERS = 64
-
-
 cdef class CudaExecutor(Executor):
-    """Launches kernels through the driver, each slot on a stream of its own.
+    """Launches a kernel for each group, each slot on a stream of its own."""
 
-    The worker's thread must have the GPU's context current.
-    """
-
-    cdef object gpu
+    cdef Launcher launcher
     cdef object grow
-    cdef launch_kernel_function launch_kernel
-    cdef query_stream_function query_stream
     cdef size_t[::1] kernels
-    cdef size_t[::1] streams
     cdef int64_t[:, :, :, ::1] clocks  # by slot, group and warp: when it began and ended
     cdef int64_t[::1] busy_until
-    cdef int block, warp, shared_bytes
 
-    def __init__(self, list batches, arguments, gpu, list kernels, list streams, clocks, grow):
+    def __init__(self, list batches, arguments, Launcher launcher, list kernels, clocks, grow):
         super().__init__(batches, arguments)
-        assert arguments.shape[2] <= MAX_PARAMETERS
-        self.gpu, self.grow, self.clocks = gpu, grow, clocks
-        self.launch_kernel = <launch_kernel_function><size_t>gpu.address_of("cuLaunchKernel")
-        self.query_stream = <query_stream_function><size_t>gpu.address_of("cuStreamQuery")
+        self.launcher, self.grow, self.clocks = launcher, grow, clocks
         self.kernels = np.array(kernels, np.uintp)
-        self.streams = np.array(streams, np.uintp)
         self.busy_until = np.zeros(self.groups, np.int64)
-        self.block, self.warp, self.shared_bytes = BLOCK, WARP, SHARED_BYTES
 
     cdef int launch(self, int slot, Batch* batch, bint resume) except -1 nogil:
-        cdef void* parameters[MAX_PARAMETERS]
-        cdef int64_t* launch
-        cdef int group, i, status
-        cdef int blocks = (batch.count + self.block - 1) // self.block
+        cdef int64_t* arguments
+        cdef int group
         for group in range(self.groups):
-            launch = self.prepare(slot, group, batch, resume)
-            for i in range(self.arguments.shape[2]):
-                parameters[i] = launch + i
-            status = self.launch_kernel(
-                self.kernels[group], blocks, 1, 1, self.block, 1, 1, self.shared_bytes, self.streams[slot],
-                parameters, NULL,
-            )
-            if status:
-                with gil:
-                    raise self.gpu.error("cuLaunchKernel", status)
+            arguments = self.prepare(slot, group, batch, resume)
+            self.launcher.launch(self.kernels[group], slot, batch.count, arguments, self.arguments.shape[2])
         return 0
 
     cdef int finished(self, int slot, Batch* batch) except -1 nogil:
-        cdef int group, i, status = self.query_stream(self.streams[slot])
-        cdef int64_t began, ended
-        if status == CUDA_ERROR_NOT_READY:
+        cdef Timer timer
+        cdef int group
+        if not self.launcher.finished(slot):
             return False
-        if status:
-            with gil:
-                raise self.gpu.error("a packet kernel", status)
         for group in range(self.groups):
-            began, ended = self.clocks[slot, group, 0, 0], 0
-            for i in range((batch.count + self.warp - 1) // self.warp):
-                began = min(began, self.clocks[slot, group, i, 0])
-                ended = max(ended, self.clocks[slot, group, i, 1])
-            if ended > self.busy_until[group]:  # where batches overlap, the time counts once
-                self.busy[group] += ended - max(began, self.busy_until[group])
-                self.busy_until[group] = ended
+            timer = Timer(self.busy[group], self.busy_until[group])
+            self.launcher.add_time(&timer, &self.clocks[slot, group, 0, 0], batch.count)
+            self.busy[group], self.busy_until[group] = timer.busy, timer.until
         return True
 
     def reach(self):
         return self.grow()
 
     def settle(self):
-        for stream in self.streams:
-            self.gpu.settle(stream)
+        self.launcher.settle()

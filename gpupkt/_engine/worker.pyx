@@ -10,6 +10,7 @@ from gpupkt._engine.clock cimport monotonic_ns, wall_ns
 from gpupkt._engine.control cimport Control
 from gpupkt._engine.delivery cimport Delivery
 from gpupkt._engine.executor cimport Executor
+from gpupkt._engine.intake cimport Intake
 from gpupkt._engine.port cimport END, Source
 
 from gpupkt import _verdict
@@ -25,22 +26,27 @@ cdef int64_t FILL_NS = 30_000  # how long a live batch may wait for more packets
 
 
 cdef class Worker:
-    """Batches go round a ring of slots: filled, launched, and delivered in the same order."""
+    """Batches go round a ring of slots: filled, launched, judged, placed and delivered, all in order."""
 
     cdef Source source
     cdef Executor executor
+    cdef Intake intake
     cdef Delivery delivery
     cdef Control control
     cdef size_t[::1] batches
     cdef int32_t[::1] saved_verdicts
     cdef int slots, batch_size
     cdef bint writes
-    cdef int oldest, launched
+    cdef int oldest
+    cdef int launched, judged, placed  # how many batches in flight have come so far
     cdef int64_t opened_at
     cdef bint receiving, ended
 
-    def __init__(self, Source source, Executor executor, Delivery delivery, Control control, bint writes):
+    def __init__(
+        self, Source source, Executor executor, Intake intake, Delivery delivery, Control control, bint writes
+    ):
         cdef BatchStorage storage
+        self.intake = intake or Intake()
         self.source, self.executor, self.delivery, self.control = source, executor, delivery, control
         self.slots, self.writes = len(executor.batches), writes
         self.batches = np.zeros(self.slots, np.uintp)
@@ -51,41 +57,57 @@ cdef class Worker:
 
     def run(self):
         """Works until the source ends or the run stops. Every packet received is then sent or counted."""
-        while True:
-            try:
-                with nogil:
-                    self.loop()
-                break
-            except BaseException as error:
-                self.control.fail(error)
-                if not self.receiving:
-                    self.abandon()
+        failed = False
+        try:
+            while not failed:
+                try:
+                    with nogil:
+                        self.loop()
                     break
-                self.receiving, self.ended = False, True  # only the source failed, so the rest can drain
+                except BaseException as error:
+                    self.control.fail(error)
+                    failed = not self.receiving
+                    self.receiving, self.ended = False, True  # if only the source failed, the rest can drain
+            if failed:
+                self.abandon()
+        finally:
+            self.intake.end(failed)
         with nogil:
             self.delivery.flush(True)
 
     cdef int loop(self) except -1 nogil:
-        cdef Batch* batch
         cdef bint moved
         while True:
             moved = self.launched < self.slots and self.fill()
             if self.launched:
-                batch = self.batch(0)
-                if self.executor.finished(self.oldest, batch):
-                    if batch.mbufs:
-                        self.complete(batch)
-                    self.delivery.deliver(batch)
-                    self.oldest = (self.oldest + 1) % self.slots
-                    self.launched -= 1
+                self.advance()
             elif self.ended:
                 return 0
             elif not moved:
                 self.delivery.flush(False)
+                self.intake.idle()
                 self.source.idle()
 
+    cdef int advance(self) except -1 nogil:
+        """Moves the oldest batch at each step on, if it is ready."""
+        cdef Batch* batch = self.batch(self.judged)
+        if self.judged < self.launched and self.executor.finished(self.slot(self.judged), batch):
+            if batch.mbufs:
+                self.complete(self.slot(self.judged), batch)
+            self.judged += 1
+        if self.placed < self.judged:
+            self.placed += self.intake.place(self.slot(self.placed), self.batch(self.placed))
+        if self.placed and self.intake.done(self.oldest):
+            self.delivery.deliver(self.batch(0))
+            self.oldest = self.slot(1)
+            self.launched, self.judged, self.placed = self.launched - 1, self.judged - 1, self.placed - 1
+        return 0
+
+    cdef inline int slot(self, int age) noexcept nogil:
+        return (self.oldest + age) % self.slots
+
     cdef inline Batch* batch(self, int age) noexcept nogil:
-        return <Batch*>self.batches[(self.oldest + age) % self.slots]
+        return <Batch*>self.batches[self.slot(age)]
 
     cdef int fill(self) except -1 nogil:
         """Receives into the open batch, and launches it when it is time. Returns whether packets came."""
@@ -112,10 +134,10 @@ cdef class Worker:
             elif (received or self.launched) and self.slots > 1 and now - self.opened_at < FILL_NS:
                 return True
         self.launched += 1
-        self.executor.launch((self.oldest + self.launched - 1) % self.slots, batch, False)
+        self.executor.launch(self.slot(self.launched - 1), batch, False)
         return True
 
-    cdef int complete(self, Batch* batch) except -1 nogil:
+    cdef int complete(self, int slot, Batch* batch) except -1 nogil:
         """Gives the stages the mbufs that they could not touch at first: shared ones, or in new memory."""
         cdef int i, waiting
         cdef int32_t mixed = 0
@@ -149,8 +171,8 @@ cdef class Worker:
                     verdict[i] = NO_BUFFER
                 else:
                     verdict[i] = 0
-            self.executor.launch(self.oldest, batch, True)
-            while not self.executor.finished(self.oldest, batch):
+            self.executor.launch(slot, batch, True)
+            while not self.executor.finished(slot, batch):
                 pass
             for i in range(batch.count):
                 if verdict[i] == SKIP:

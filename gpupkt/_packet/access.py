@@ -22,15 +22,27 @@ def pack_layout(layout: MbufLayout) -> int:
     return layout.buf_addr | layout.data_off << 8 | layout.data_len << 16 | layout.next << 24
 
 
+def segment_size(mbuf: int, layout: int) -> int:
+    return load(mbuf + (layout >> 16 & 255), 2)
+
+
+def segment_data(mbuf: int, layout: int) -> int:
+    return load(mbuf + (layout & 255), 8) + load(mbuf + (layout >> 8 & 255), 2)
+
+
+def next_segment(mbuf: int, layout: int) -> int:
+    return load(mbuf + (layout >> 24), 8)
+
+
 def far_address(data: int, chain: int, layout: int, offset: int) -> int:
     if chain == 0:
         return data + offset
     while True:
-        size = load(chain + (layout >> 16 & 255), 2)
+        size = segment_size(chain, layout)
         if offset < size:
-            return load(chain + (layout & 255), 8) + load(chain + (layout >> 8 & 255), 2) + offset
+            return segment_data(chain, layout) + offset
         offset -= size
-        chain = load(chain + (layout >> 24), 8)
+        chain = next_segment(chain, layout)
 
 
 def read_far(head: int, near: int, data: int, chain: int, layout: int, offset: int, size: int) -> int:

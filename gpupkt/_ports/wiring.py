@@ -26,6 +26,11 @@ class Wiring:
                 raise InputError(f"{port.name} is given twice as an input")
         self.check_files()
 
+    @property
+    def bare(self) -> bool:
+        """Whether the outputs carry payloads with no headers."""
+        return bool(self.outputs) and all(port._messages for port in self.outputs)
+
     def check_files(self) -> None:
         """Refuses an output that is also an input, or another output, under any name."""
         for index, output in enumerate(self.outputs):

@@ -1,0 +1,58 @@
+"""Weights times channels: the program behind `gpupkt beamformer`."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import gpupkt
+from gpupkt.apps.sensor import WINDOW_SAMPLES, Layout, Trimmer
+from gpupkt.kernels import GEMM, Packetize, SaveNpy
+
+SAMPLES_SENT = 128  # in a packet of beams, which then fits an ordinary Ethernet frame
+
+
+class TimeFirst(gpupkt.BatchStage):
+    """Turns (beams, packets, samples) into rows of (beams,), from the stream's first packet to its last."""
+
+    def start(self, sample: gpupkt.Window | None) -> Any:
+        assert sample
+        self._trimmer = Trimmer()
+        return sample.data.reshape(len(sample.data), -1).T
+
+    def process(self, batch: gpupkt.Window) -> Iterator[Any]:
+        filled = batch.present.any(axis=0).repeat(batch.data.shape[-1])
+        return self._trimmer.rows(batch.data.reshape(len(batch.data), -1).T, filled, batch.xp)
+
+
+def steering(channels: int) -> np.ndarray[Any, Any]:
+    """For evenly spaced antennas: beam k has unit gain for a phase step of k / channels turns."""
+    return np.fft.fft(np.eye(channels)) / channels
+
+
+def load_weights(path: str | os.PathLike[str]) -> np.ndarray[Any, Any]:
+    try:
+        with open(path, "rb") as file:
+            return np.lib.format.read_array(file)
+    except (OSError, ValueError) as problem:
+        raise gpupkt.InputError(f"cannot read weights from {path}: {problem}") from None
+
+
+def build(
+    source: str, output: str, layout: Layout, channel: gpupkt.Field, weights: Any = None, **settings: Any
+) -> gpupkt.Pipeline:
+    """Writes (samples, beams) if `output` ends in .npy. Otherwise it sends packets laid out as `gen:`'s."""
+    channels = channel.count or 1
+    gemm = GEMM(steering(channels) if weights is None else weights)
+    beams = len(gemm.weights)
+    if gemm.weights.shape[1] != channels:
+        raise gpupkt.InputError(f"the weights are shaped {gemm.weights.shape}, and there are {channels} channels")
+    to_file = output.lower().endswith(".npy")
+    unit = 1 if to_file else SAMPLES_SENT // np.gcd(SAMPLES_SENT, layout.samples)
+    reorder = layout.reorder(layout.packets_for(WINDOW_SAMPLES // channels, unit), [channel])
+    if to_file:
+        return gpupkt.Pipeline(source, [reorder, gemm, TimeFirst(), SaveNpy(output)], **settings)
+    beam = gpupkt.Field(32, 16, count=beams)
+    packetize = Packetize(gpupkt.Field(0, 32), payload_size=8 * SAMPLES_SENT, header=bytes(8), axes=[beam])
+    return gpupkt.Pipeline(source, [reorder, gemm, packetize], output, **settings)

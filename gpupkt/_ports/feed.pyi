@@ -1,0 +1,9 @@
+from collections.abc import Iterator
+
+from gpupkt._engine.port import Source
+from gpupkt._ports.rows import Rows
+
+LONGEST: int
+
+class FeedSource(Source):
+    def __init__(self, supply: Iterator[Rows | None], total: int | None = None) -> None: ...

@@ -1,0 +1,68 @@
+"""A source of packets that Python code makes during the run, many at a time."""
+
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t
+from libc.string cimport memcpy
+
+from gpupkt._engine.batch cimport Batch, append
+from gpupkt._engine.clock cimport sleep_ns
+from gpupkt._engine.memory cimport Arena
+from gpupkt._engine.port cimport END, Source
+
+LONGEST = 16 << 20
+
+
+cdef class FeedSource(Source):
+    """Lends copies of the packets in `supply`, an iterator of `Rows`. It may yield None for "not yet"."""
+
+    cdef object supply
+    cdef Arena arena
+    cdef const uint8_t[:, ::1] data
+    cdef const uint32_t[::1] length
+    cdef const uint32_t[::1] wire_length
+    cdef const int64_t[::1] time
+    cdef const uint16_t[::1] link_type
+    cdef Py_ssize_t index, count
+    cdef int64_t done, total
+
+    def __init__(self, supply, total=None):
+        self.supply, self.arena, self.total = supply, Arena(2 * LONGEST + 4096), -1 if total is None else total
+
+    cdef int receive(self, Batch* batch, int limit) except -1 nogil:
+        cdef uint8_t* data
+        cdef int taken = 0
+        cdef Py_ssize_t i
+        if self.done == self.total:
+            return END
+        if self.index == self.count:
+            with gil:
+                rows = next(self.supply, END)
+                if rows is None:
+                    return 0
+                if isinstance(rows, int):
+                    return END
+                self.data, self.length, self.wire_length, self.time, self.link_type = rows
+                self.index, self.count = 0, len(rows.length)
+        while taken < limit and self.index < self.count and self.done != self.total:
+            i = self.index
+            data = self.arena.take(self.length[i])
+            if not data:
+                break
+            memcpy(data, &self.data[i, 0], self.length[i])
+            append(
+                batch, self.arena.head, data, self.length[i], self.wire_length[i], self.time[i], self.link_type[i]
+            )
+            self.index, self.done, taken = i + 1, self.done + 1, taken + 1
+        return taken
+
+    cdef int release(self, Batch* batch) except -1 nogil:
+        self.arena.give_back(batch.handle[batch.count - 1])
+        return 0
+
+    cdef void idle(self) noexcept nogil:
+        sleep_ns(200_000)
+
+    def regions(self):
+        return [self.arena.region]
+
+    def progress(self):
+        return None if self.total < 0 else (self.done, self.total)

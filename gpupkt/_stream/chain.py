@@ -1,0 +1,105 @@
+"""Runs windows through the batch stages, and times them."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import GeneratorType
+from typing import Any
+
+from gpupkt._report import StageReport
+from gpupkt._stream.backend import HostArrays
+from gpupkt._stream.batch_stage import BatchStage
+from gpupkt._stream.batches import Arrays, Window
+
+
+@dataclass
+class Tally:
+    packets: int = 0
+    bytes: int = 0
+    calls: int = 0
+    seconds: float = 0.0
+
+
+Marks = list[tuple[Any, int | None]]  # each with the stage that ran since the one before, if any
+
+
+class Chain:
+    """`emit` gets what comes out of the last stage."""
+
+    def __init__(self, stages: Sequence[BatchStage], arrays: HostArrays, emit: Callable[[Any], None] | None) -> None:
+        self._stages, self._arrays, self._emit = stages, arrays, emit
+        self._tallies = [Tally() for _ in stages]
+        self._facts: list[Arrays | None] = [None] * len(stages)  # of the last that each was given
+        self._marks: Marks = []
+        self._closing = contextlib.ExitStack()
+
+    def start(self, sample: Window | None, blank: Arrays) -> None:
+        """`blank` lends its facts to what `finish` gives if no window came."""
+        self._facts = [blank] * len(self._stages)
+        for stage in self._stages:
+            self._closing.callback(stage.close)
+            result = stage.start(sample)
+            sample = None if result is None or sample is None else _wrapped(result, sample)
+
+    def process(self, batch: Arrays) -> None:
+        if self._stages:
+            self._mark(None)
+        self._feed(0, batch)
+
+    def finish(self) -> None:
+        for number, stage in enumerate(self._stages):
+            self._mark(None)
+            self._pass_on(number, stage.finish(), self._facts[number])
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def take_marks(self) -> Marks:
+        marks, self._marks = self._marks, []
+        return marks
+
+    def add_times(self, marks: Marks) -> None:
+        """Counts marks that have passed."""
+        for (before, _), (after, number) in itertools.pairwise(marks):
+            if number is not None:
+                self._tallies[number].seconds += self._arrays.between(before, after)
+        self._arrays.release([mark for mark, _ in marks])
+
+    def rows(self, unit: str) -> list[StageReport]:
+        return [
+            StageReport(tally.packets, tally.bytes, stage.name, tally.seconds, {}, 0, {unit: tally.calls})
+            for stage, tally in zip(self._stages, self._tallies, strict=True)
+        ]
+
+    def _feed(self, number: int, batch: Arrays) -> None:
+        if number == len(self._stages):
+            if self._emit:
+                self._emit(batch)
+                self._mark(None)
+            return
+        tally = self._tallies[number]
+        tally.packets += batch._packets
+        tally.bytes += batch._bytes
+        tally.calls += 1
+        self._facts[number] = batch.replace(None)
+        result = self._stages[number].process(batch)
+        self._pass_on(number, batch if result is None else result, batch)
+
+    def _pass_on(self, number: int, result: Any, given: Any) -> None:
+        several = isinstance(result, GeneratorType)
+        for each in result if several else [result]:
+            self._mark(number)
+            if each is not None:
+                self._feed(number + 1, _wrapped(each, given))
+        if several:
+            self._mark(number)
+
+    def _mark(self, number: int | None) -> None:
+        self._marks.append((self._arrays.mark(), number))
+
+
+def _wrapped(result: Any, given: Any) -> Any:
+    return result if isinstance(result, Arrays) else given.replace(result)

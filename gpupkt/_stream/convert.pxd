@@ -1,0 +1,9 @@
+from libc.stdint cimport int64_t, uint8_t
+
+
+# See Conversion in samples.py.
+cdef struct Conversion:
+    int bits, is_signed, big_endian, to_float, half, size
+
+
+cdef void convert(Conversion* how, const uint8_t* source, uint8_t* target, int64_t size) noexcept nogil

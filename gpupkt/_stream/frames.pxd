@@ -1,0 +1,47 @@
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+
+
+# A window's buffer, and what is known of its contents.
+cdef struct Frame:
+    uint8_t* data
+    uint8_t* present  # a flag for each payload
+    int64_t filled
+    int64_t holds  # copies into it that are still in flight
+    int64_t ticket  # of the last placing that took a hold
+    int64_t first_time, last_time
+    # Set when it closes
+    bint discarded
+    int64_t index
+    uint64_t sequence
+    int64_t lost_before  # windows just before it that got no packet
+    int64_t width  # of a row of whole packets
+
+
+cdef struct Queue:  # of frames, from one side to the other
+    int* items
+    int64_t put, taken
+
+
+cdef class Frames:
+    cdef Frame* frames
+    cdef readonly int count
+    cdef readonly object present
+    cdef Queue free, ready
+    cdef int64_t ended
+    cdef readonly bint spoiled  # a worker or the consumer has failed
+
+    cdef int64_t spare(self) noexcept nogil
+    cdef Frame* acquire(self) noexcept nogil
+    cdef void submit(self, Frame* frame) noexcept nogil
+    cdef void end(self) noexcept nogil
+    cdef Frame* peek(self) noexcept nogil
+    cdef bint over(self) noexcept nogil
+
+
+cdef extern from * nogil:
+    """
+    #define gpupkt_load(at) __atomic_load_n(at, __ATOMIC_ACQUIRE)
+    #define gpupkt_add(at, amount) __atomic_add_fetch(at, amount, __ATOMIC_ACQ_REL)
+    """
+    int64_t atomic_load "gpupkt_load"(int64_t*)
+    int64_t atomic_add "gpupkt_add"(int64_t*, int64_t)

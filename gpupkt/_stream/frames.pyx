@@ -1,0 +1,94 @@
+"""Window buffers, which circle between the workers that fill them and the thread that uses them."""
+
+from libc.stdlib cimport calloc, free
+
+import numpy as np
+
+from gpupkt._engine.clock cimport monotonic_ns, sleep_ns
+
+cdef int64_t SPIN_NS = 300_000
+
+
+cdef class Frames:
+    """Workers use the C methods, one at a time. The Python methods are the consumer's."""
+
+    def __cinit__(self, int count, size_t payloads):
+        cdef uint8_t[:, ::1] present
+        cdef int i
+        self.count = count
+        self.frames = <Frame*>calloc(count, sizeof(Frame))
+        self.free.items = <int*>calloc(count, sizeof(int))
+        self.ready.items = <int*>calloc(count, sizeof(int))
+        if not (self.frames and self.free.items and self.ready.items):
+            raise MemoryError
+        self.present = np.zeros((count, payloads), bool)
+        present = self.present.view(np.uint8)
+        for i in range(count):
+            self.frames[i].present = &present[i, 0]
+
+    def __dealloc__(self):
+        free(self.frames)
+        free(self.free.items)
+        free(self.ready.items)
+
+    cdef int64_t spare(self) noexcept nogil:
+        return atomic_load(&self.free.put) - self.free.taken
+
+    cdef Frame* acquire(self) noexcept nogil:
+        """An empty frame. There must be a spare one."""
+        self.free.taken += 1
+        return self.frames + self.free.items[(self.free.taken - 1) % self.count]
+
+    cdef void submit(self, Frame* frame) noexcept nogil:
+        self.ready.items[self.ready.put % self.count] = frame - self.frames
+        atomic_add(&self.ready.put, 1)
+
+    cdef void end(self) noexcept nogil:
+        atomic_add(&self.ended, 1)
+
+    cdef Frame* peek(self) noexcept nogil:
+        if self.ready.taken == atomic_load(&self.ready.put):
+            return NULL
+        cdef Frame* frame = self.frames + self.ready.items[self.ready.taken % self.count]
+        return NULL if atomic_load(&frame.holds) else frame
+
+    def offer(self, int number, size_t address):
+        """Gives a frame a buffer, and the workers the frame."""
+        cdef Frame* frame = self.frames + number
+        self.present[number] = False
+        frame.data, frame.filled, frame.discarded = <uint8_t*>address, 0, False
+        self.free.items[self.free.put % self.count] = number
+        atomic_add(&self.free.put, 1)
+
+    def take(self, double timeout):
+        """The next closed frame's number and facts, or None if none comes in time."""
+        cdef int64_t waited, began = monotonic_ns()
+        cdef Frame* frame = self.peek()
+        if not frame:
+            with nogil:
+                while not frame and not self.over():
+                    waited = monotonic_ns() - began
+                    if waited > timeout * 1e9:
+                        break
+                    if waited > SPIN_NS:
+                        sleep_ns(min(waited // 8, 1_000_000))
+                    frame = self.peek()
+        if not frame:
+            return None
+        self.ready.taken += 1
+        return (
+            frame - self.frames, frame.discarded or self.spoiled, frame.filled, frame.index, frame.sequence,
+            frame.first_time, frame.lost_before, frame.width,
+        )
+
+    def spoil(self):
+        """Says that nothing more will be taken, so that no worker waits for a frame."""
+        self.spoiled = True
+
+    cdef bint over(self) noexcept nogil:
+        return atomic_load(&self.ended) and self.ready.taken == atomic_load(&self.ready.put)
+
+    @property
+    def finished(self):
+        """Whether the stream has ended and every frame was taken."""
+        return self.over()

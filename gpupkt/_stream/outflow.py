@@ -1,0 +1,94 @@
+"""Where the last batch stage's results go: to the caller's loop, or out as packets."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from gpupkt._errors import InputError
+from gpupkt._ports.rows import Rows, make_rows
+from gpupkt._report import StageReport
+from gpupkt._stream.backend import on_host
+from gpupkt._stream.batches import Arrays, PacketBatch
+from gpupkt._stream.packetize import Packetize
+
+T = TypeVar("T")
+
+POLL = 0.02  # seconds between looks at whether the other side has gone
+
+
+class Handover(Generic[T]):
+    """A short queue between two threads, either of which may leave."""
+
+    def __init__(self) -> None:
+        self._queue: queue.Queue[T | None] = queue.Queue(2)
+        self._deserted = threading.Event()
+
+    def put(self, item: T | None) -> None:
+        """Waits for room. None is the end."""
+        while not self._deserted.is_set():
+            with contextlib.suppress(queue.Full):
+                return self._queue.put(item, timeout=POLL)
+
+    def desert(self) -> None:
+        self._deserted.set()
+
+    def get(self) -> T | None:
+        return self._queue.get()
+
+    def polled(self) -> Iterator[T | None]:
+        """The items, with None whenever there is none yet."""
+        while True:
+            if self._queue.empty():
+                yield None
+            elif (item := self._queue.get()) is None:
+                return
+            else:
+                yield item
+
+
+class Outflow:
+    """Makes packets of results, for a `FeedSource`. With no `Packetize`, they must be packet batches."""
+
+    def __init__(self, packetize: Packetize | None, bare: bool) -> None:
+        self._packetize, self._bare = packetize, bare
+        self.rows = Handover[Rows]()
+        self._packets = self._bytes = 0
+        self._seconds = 0.0
+
+    def send(self, batch: Arrays) -> None:
+        began = time.perf_counter()
+        if self._packetize:
+            first, stamp = self._packets // self._packetize._lanes, getattr(batch, "time", 0) or time.time_ns()
+            rows = self._packetize._cut(on_host(batch.data), batch, first, stamp, self._bare)
+        else:
+            rows = _as_they_are(batch)
+        self._packets += len(rows.length)
+        self._bytes += int(rows.length.sum())
+        self._seconds += time.perf_counter() - began
+        self.rows.put(rows)
+
+    def report(self) -> list[StageReport]:
+        if not self._packetize:
+            return []
+        return [StageReport(self._packets, self._bytes, self._packetize.name, self._seconds, {})]
+
+
+def _as_they_are(batch: Any) -> Rows:
+    assert isinstance(batch, PacketBatch)
+    data, lengths = on_host(batch.data), on_host(batch.lengths)
+    count = len(batch.times)
+    fits = data.dtype == np.uint8 and data.ndim == 2 and len(data) == count and lengths.shape == (count,)
+    if not (fits and ((lengths >= 0) & (lengths <= data.shape[1])).all()):
+        raise InputError(
+            f"a batch of {count} packets needs that many rows of uint8, and lengths that fit them, to go to "
+            f"an output; it has {data.dtype} of shape {data.shape}. Packetize sends other arrays."
+        )
+    wire_lengths = np.maximum(batch.wire_lengths, lengths)
+    return make_rows(data, lengths, wire_lengths, batch.times, batch.link_types)

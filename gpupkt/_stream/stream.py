@@ -1,0 +1,90 @@
+"""The part of a run that lies between packets and packets."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from gpupkt._engine.control import Control
+from gpupkt._leg import Leg
+from gpupkt._report import StageReport
+from gpupkt._stream.backend import GpuArrays, HostArrays
+from gpupkt._stream.batch_stage import BatchStage
+from gpupkt._stream.batcher import Batcher
+from gpupkt._stream.chain import Chain
+from gpupkt._stream.consumer import Consumer
+from gpupkt._stream.frames import Frames
+from gpupkt._stream.gathering import Gathering
+from gpupkt._stream.outflow import Handover, Outflow
+from gpupkt._stream.placer import Placer
+from gpupkt._stream.sequencer import Sequencer
+from gpupkt._stream.unpack import PacketUnpacker, Unpacker, WindowUnpacker
+from gpupkt._verdict import MAX_NAMES
+
+
+class Stream:
+    """Takes the packets that pass a leg's stages, the last of which is `gathering`."""
+
+    def __init__(
+        self,
+        leg: Leg,
+        gathering: Gathering,
+        stages: Sequence[BatchStage],
+        outflow: Outflow | None,
+        results: Handover[Any] | None,
+        control: Control,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        device, settings = leg.device, gathering._windowing
+        self._outflow, self._results = outflow, results
+        self._arrays = GpuArrays(device.gpu.ordinal) if device.gpu else HostArrays()
+        live = [job.source.live for job in leg.jobs]
+
+        def verdict(reason: str) -> int:
+            return ~((device.program.stages - 1) * MAX_NAMES + device.program.reach.names.code(reason))
+
+        self._placer: Placer
+        self._unpacker: Unpacker
+        frames = Frames(gathering._frames, settings.lanes * settings.packets if settings else 1)
+        if settings:
+            self._placer = Sequencer(frames, control, live, verdict, settings)
+            self._unpacker = WindowUnpacker(settings, frames.present, self._arrays.xp)
+        else:
+            self._placer = Batcher(frames, control, live, gathering._copying.size, verdict, device.batch_size)
+            self._unpacker = PacketUnpacker(self._placer.columns, self._arrays.xp)
+        self.gatherers = device.gatherers(leg.slots, self._placer, stack)
+        self._chain = Chain(stages, self._arrays, self._emit if outflow or results else None)
+        self.consumer = Consumer(frames, self._placer.size, self._unpacker, self._chain, self._arrays, control)
+
+    def run(self) -> None:
+        try:
+            self.consumer.run()
+        finally:
+            if self._outflow:
+                self._outflow.rows.put(None)
+            if self._results:
+                self._results.put(None)
+
+    def _emit(self, batch: Any) -> None:
+        if self._outflow:
+            self._outflow.send(batch)
+        if self._results:
+            self._arrays.settle()
+            self._results.put(batch)
+
+    def rows(self, picker: StageReport, passed: int, passed_bytes: int) -> list[StageReport]:
+        """The report's rows, from the gathering stage's own, which `passed` packets got through."""
+        discards = Counter(self._placer.discards())
+        picker = dataclasses.replace(
+            picker,
+            drops=dict(sorted((Counter(picker.drops) + discards).items())),
+            consumed=passed - discards.total(),
+            counters=self._placer.counters(),
+        )
+        seconds = sum(gatherer.seconds() for gatherer in self.gatherers)
+        copies = StageReport(passed, passed_bytes, f"{picker.name} copy", seconds, {})
+        made = self._outflow.report() if self._outflow else []
+        return [picker, copies, *self._chain.rows(self._unpacker.unit), *made]
