@@ -47,7 +47,9 @@ def build(
     gemm = GEMM(steering(channels) if weights is None else weights)
     beams = len(gemm.weights)
     if gemm.weights.shape[1] != channels:
-        raise gpupkt.InputError(f"the weights are shaped {gemm.weights.shape}, and there are {channels} channels")
+        raise gpupkt.InputError(
+            f"the weights are shaped {gemm.weights.shape}, and there are {channels} channels"
+        )
     to_file = output.lower().endswith(".npy")
     unit = 1 if to_file else SAMPLES_SENT // np.gcd(SAMPLES_SENT, layout.samples)
     reorder = layout.reorder(layout.packets_for(WINDOW_SAMPLES // channels, unit), [channel])

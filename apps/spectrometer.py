@@ -89,7 +89,9 @@ def draw(spectra: Path, picture: Path, sample_rate: float | None, samples_a_row:
 
     rows = np.load(spectra, mmap_mode="r")
     if not len(rows):
-        raise gpupkt.InputError(f"{spectra} holds no spectrum to draw: the report says where the packets went")
+        raise gpupkt.InputError(
+            f"{spectra} holds no spectrum to draw: the report says where the packets went"
+        )
     groups = np.array_split(rows, min(len(rows), PICTURE_ROWS))
     waterfall = np.fft.fftshift([group.mean(axis=0) for group in groups], axes=1)
     frequencies = np.fft.fftshift(np.fft.fftfreq(rows.shape[1], 1 / (sample_rate or 1)))

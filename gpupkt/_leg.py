@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
+import numpy as np
+
 from gpupkt import _tally
 from gpupkt._devices import Device
 from gpupkt._devices.base import Job, Slots
@@ -36,7 +38,9 @@ class Leg:
         self.deliveries = [self._delivery(job, number, control) for number, job in enumerate(self.jobs)]
 
     def workers(self, control: Control, intakes: Sequence[Intake] = ()) -> list[Worker]:
-        parts = zip(self.jobs, self._executors, self.deliveries, intakes or [None] * len(self.jobs), strict=True)
+        parts = zip(
+            self.jobs, self._executors, self.deliveries, intakes or [None] * len(self.jobs), strict=True
+        )
         return [
             Worker(job.source, executor, intake, delivery, control, self.device.writes_packets)
             for job, executor, delivery, intake in parts
@@ -49,6 +53,12 @@ class Leg:
         return _tally.total(
             delivery for delivery, job in zip(self.deliveries, self.jobs, strict=True) if job.input == input
         )
+
+    def passed(self) -> Traffic:
+        """What got through every stage."""
+        received = _tally.total(self.deliveries)
+        packets, size = np.sum([np.asarray(each.stopped) for each in self.deliveries], axis=(0, 1)).tolist()
+        return Traffic(received.packets - packets, received.bytes - size)
 
     def ended_here(self) -> Traffic:
         return _tally.total([] if self.outputs else (delivery.outlets[0] for delivery in self.deliveries))

@@ -54,9 +54,9 @@ class Pipeline:
         setup = Setup(tuple(port.name for port in wiring.inputs), tuple(port.name for port in wiring.outputs))
         head, tail = choose_device(device, bool(plan.head), bool(plan.gathering)), None
         layouts = {port._mbuf_layout for port in wiring.inputs}
-        head_setup = Setup(setup.inputs, ()) if plan.gathering else setup
+        head_setup = Setup(setup.inputs, ()) if plan.diverts else setup
         _compile(head, plan.head, head_setup, layouts, profile, batch_size)
-        if plan.gathering and (plan.packetize or plan.tail or wiring.outputs):
+        if plan.diverts and (plan.packetize or plan.tail or wiring.outputs):
             if plan.packetize:
                 plan.packetize._check_fit(wiring.bare)
             tail = choose_device(head.name if plan.tail else "cpu", bool(plan.tail))
@@ -93,7 +93,9 @@ class Pipeline:
         Leaving the loop stops the run, and what is still on its way is not yielded.
         """
         if not self._compiled.plan.gathering:
-            raise InputError("only a pipeline with Reorder, Stack or a batch stage has arrays to iterate over")
+            raise InputError(
+                "only a pipeline with Reorder, Stack or a batch stage has arrays to iterate over"
+            )
         results = Handover[Any]()
         run = self._start(count, duration, results)
         try:

@@ -26,11 +26,24 @@ class Plan:
             self._add(self._as_stage(each))
 
     def check_outputs(self, has_outputs: bool) -> None:
+        if self.diverts or not self.gathering:
+            self._check_consumed(has_outputs)
+        elif self.packetize or not has_outputs:
+            raise InputError(
+                f"{self.gathering.name} forwards its packets, so it needs an output and no Packetize"
+            )
+
+    @property
+    def diverts(self) -> bool:
+        """Whether the inputs' packets end in arrays, and not at the outputs."""
+        return bool(self.gathering and not self.gathering._forward)
+
+    def _check_consumed(self, has_outputs: bool) -> None:
         if has_outputs and self._has_windows:
             assert self.gathering
             raise InputError(
                 f"{self.gathering.name} consumes the packets, so nothing would reach the outputs: "
-                "end the stages with Packetize, or give no output"
+                "end the stages with Packetize, set forward=True, or give no output"
             )
 
     @property
@@ -61,7 +74,9 @@ class Plan:
             else:
                 self.batch.append(step)
         elif not isinstance(step, Stage) or (isinstance(step, Gathering) and self.gathering):
-            raise InputError(f"{step.name} cannot stand there: a pipeline turns packets into arrays only once")
+            raise InputError(
+                f"{step.name} cannot stand there: a pipeline turns packets into arrays only once"
+            )
         elif self._has_windows:
             raise InputError(
                 f"{step.name} is a packet stage, and would be given windows: put it earlier, or after Packetize"

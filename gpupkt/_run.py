@@ -87,7 +87,7 @@ class Run:
         gpu = device.gpu.ordinal if device.gpu and device.program.stages else None
         in_flight = device.slots * device.batch_size
         receive, send = port in wiring.inputs, port in wiring.outputs
-        messages = wiring.bare and not self._compiled.plan.gathering
+        messages = wiring.bare and not self._compiled.plan.diverts
         port._open(Use(receive, send, device.writes_packets, in_flight, gpu, tuple(wiring.inputs), messages))
         if port._cores and len(port._cores) != len(port._sources):
             raise InputError(
@@ -97,9 +97,11 @@ class Run:
     def _assemble(self, stack: contextlib.ExitStack) -> list[Task]:
         """Makes the legs and the stream between them. Returns the work of each thread."""
         wiring, plan, control = self._wiring, self._compiled.plan, self.control
-        sources = [(each, port._mbuf_layout, n) for n, port in enumerate(wiring.inputs) for each in port._sources]
+        sources = [
+            (each, port._mbuf_layout, n) for n, port in enumerate(wiring.inputs) for each in port._sources
+        ]
         self._sources = [source for source, *_ in sources]
-        head = Leg(self._compiled.head, sources, [] if plan.gathering else wiring.outputs, control, stack)
+        head = Leg(self._compiled.head, sources, [] if plan.diverts else wiring.outputs, control, stack)
         self._legs.append(head)
         tasks: list[Task] = []
         outflow = None
@@ -161,7 +163,9 @@ class Run:
             inputs.append(PortReport(received.packets, received.bytes, port.name, counters[port]))
         for index, port in enumerate(wiring.outputs):
             sent, dropping = _tally.output_rows(port.name, index, last.deliveries, unsent.pop(port, []))
-            outputs.append(sent if port in wiring.inputs else dataclasses.replace(sent, counters=counters[port]))
+            outputs.append(
+                sent if port in wiring.inputs else dataclasses.replace(sent, counters=counters[port])
+            )
             stages += dropping
         self.report = Report(
             device=head.device.name,
@@ -186,7 +190,7 @@ class Run:
         rows, ended = head.stage_rows(), head.ended_here()
         if self._stream is None:
             return rows, ended.packets
-        rows += self._stream.rows(rows.pop(), ended.packets, ended.bytes)
+        rows += self._stream.rows(rows.pop(), head.passed())
         for tail in rest:
             first = len(head.device.program.groups)
             rows += [

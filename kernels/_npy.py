@@ -35,7 +35,10 @@ class SaveNpy(BatchStage):
         array = _on_host(batch)
         if not self._rows:
             self._like = array[:0].copy()
-        if array.dtype.hasobject or (array.dtype, array.shape[1:]) != (self._like.dtype, self._like.shape[1:]):
+        if array.dtype.hasobject or (array.dtype, array.shape[1:]) != (
+            self._like.dtype,
+            self._like.shape[1:],
+        ):
             raise InputError(
                 f"{self.path} holds rows of {self._like.dtype} shaped {self._like.shape[1:]}, "
                 f"and cannot take {array.dtype} shaped {array.shape[1:]}"

@@ -17,7 +17,11 @@ from numba import cuda, from_dtype  # isort: skip
 
 LONGEST_FFT = 4096  # so that a row fits in shared memory
 THREADS = 256
-TILE, DEPTH, EACH = 64, 16, 4  # a block makes TILE x TILE results, DEPTH terms at a time; a thread, EACH x EACH
+TILE, DEPTH, EACH = (
+    64,
+    16,
+    4,
+)  # a block makes TILE x TILE results, DEPTH terms at a time; a thread, EACH x EACH
 
 
 def launch(kernel: Any, grid: Any, block: Any, xp: Any, *arrays: Any) -> None:
@@ -96,7 +100,10 @@ def gemm_kernel(dtype: np.dtype[Any]) -> Any:
         for start in range(0, a.shape[1], DEPTH):
             for n in range(EACH):
                 row, column = top + y + n * side, left + x + n * side
-                in_a, in_b = row < a.shape[0] and start + x < a.shape[1], start + y < b.shape[0] and column < b.shape[1]
+                in_a, in_b = (
+                    row < a.shape[0] and start + x < a.shape[1],
+                    start + y < b.shape[0] and column < b.shape[1],
+                )
                 a_tile[y + n * side, x] = a[row, start + x] if in_a else zero
                 b_tile[y, x + n * side] = b[start + y, column] if in_b else zero
             cuda.syncthreads()

@@ -20,7 +20,11 @@ def body(position, lane=0):
 
 
 def packet(position, lane=0, number=None):
-    return HEAD + struct.pack(">HH", (position if number is None else number) % 65536, lane) + body(position, lane)
+    return (
+        HEAD
+        + struct.pack(">HH", (position if number is None else number) % 65536, lane)
+        + body(position, lane)
+    )
 
 
 def reorder(packets=4, lanes=1, sequence=None, **options):
@@ -49,8 +53,12 @@ def contents(window):
     """The position in each row, or None for a gap, after checking the mask, the lanes and the zeros."""
     found = []
     for lane, (rows, present) in enumerate(zip(host(window.data), window.present, strict=True)):
-        positions = [int(row[:4].view("<i4")[0]) if there else None for row, there in zip(rows, present, strict=True)]
-        assert [row.tobytes() for row in rows] == [bytes(SIZE) if at is None else body(at, lane) for at in positions]
+        positions = [
+            int(row[:4].view("<i4")[0]) if there else None for row, there in zip(rows, present, strict=True)
+        ]
+        assert [row.tobytes() for row in rows] == [
+            bytes(SIZE) if at is None else body(at, lane) for at in positions
+        ]
         found.append(positions)
     return found
 

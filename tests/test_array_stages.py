@@ -48,8 +48,12 @@ def test_fft(kernels, size):
 
 def test_a_tone_lands_in_its_bin(kernels):
     device, fft, _ = kernels
-    stage = Reorder(Field(0, 32), payload_offset=8, payload_size=1024, packets=16, dtype="ci16_be", convert="complex64")
-    windows, _ = windows_of(f"gen:?dtype=ci16_be&tones={-100 / 1024}&count=64&reorder=5", [stage, fft(1024)], device)
+    stage = Reorder(
+        Field(0, 32), payload_offset=8, payload_size=1024, packets=16, dtype="ci16_be", convert="complex64"
+    )
+    windows, _ = windows_of(
+        f"gen:?dtype=ci16_be&tones={-100 / 1024}&count=64&reorder=5", [stage, fft(1024)], device
+    )
     peaks = np.abs(np.concatenate([host(window.data) for window in windows[:3]]))
     assert peaks.argmax(axis=1).tolist() == [924] * 12
     np.testing.assert_allclose(peaks.max(axis=1), 1024 * 8192, rtol=0.02)

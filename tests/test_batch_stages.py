@@ -35,7 +35,11 @@ def test_results_feed_the_next_stage(device):
 
     stages = [reorder(), positions, lambda window: seen.append(window.sequence), Pairs()]
     windows, report = windows_of(FRAMES[:20], stages, device)
-    assert [host(window.data).tolist() for window in windows] == [[4, 6, 8, 10], [20, 22, 24, 26], [16, 17, 18, 19]]
+    assert [host(window.data).tolist() for window in windows] == [
+        [4, 6, 8, 10],
+        [20, 22, 24, 26],
+        [16, 17, 18, 19],
+    ]
     assert seen == [0, 4, 8, 12, 16]
     assert windows[0].xp.__name__ == ("cupy" if device == "cuda" else "numpy")
     row = report.stages[-1]
@@ -87,7 +91,9 @@ def test_an_exception_reaches_the_caller(device):
         def close(self):
             closed.append(True)
 
-    stage = gpupkt.kernels.Reorder(gpupkt.Field(0, 32), payload_offset=8, payload_size=1024, packets=4, backlog=1)
+    stage = gpupkt.kernels.Reorder(
+        gpupkt.Field(0, 32), payload_offset=8, payload_size=1024, packets=4, backlog=1
+    )
     pipeline = gpupkt.Pipeline("gen:?dtype=ci8", [stage, Broken()], device=device)
     for attempt in pipeline.run, lambda: list(pipeline):
         with pytest.raises(KeyError, match="mine") as caught:
@@ -115,9 +121,17 @@ def test_batches_of_packets(device):
         if pkt.length == 61:
             pkt.drop("61")
 
-    batches, report = windows_of(frames, [not_61, gpupkt.batch_stage(lambda batch: None)], device, batch_size=7)
-    found = [(row, length) for batch in batches for row, length in zip(host(batch.data), host(batch.lengths), strict=True)]
-    assert [row[:length].tobytes() for row, length in found] == [frame for frame in frames if len(frame) != 61]
+    batches, report = windows_of(
+        frames, [not_61, gpupkt.batch_stage(lambda batch: None)], device, batch_size=7
+    )
+    found = [
+        (row, length)
+        for batch in batches
+        for row, length in zip(host(batch.data), host(batch.lengths), strict=True)
+    ]
+    assert [row[:length].tobytes() for row, length in found] == [
+        frame for frame in frames if len(frame) != 61
+    ]
     assert not any(row[length:].any() for row, length in found)
     assert (report.consumed, report.drops) == (40, {"61": 5})
 

@@ -64,7 +64,9 @@ def check_cubins(cubins, count, capability):
 def test_stream_kernels_compile(capability, tmp_path, monkeypatch):
     need_module("numba_cuda")
     monkeypatch.setenv("GPUPKT_CACHE", str(tmp_path))
-    reorder = Reorder(gpupkt.Field(3, 20), payload_offset=8, payload_size=8192, packets=4, dtype="ci4", convert="f2")
+    reorder = Reorder(
+        gpupkt.Field(3, 20), payload_offset=8, payload_size=8192, packets=4, dtype="ci4", convert="f2"
+    )
     cubins = []
     for stage in reorder, WholePackets():
         program = Program([stage.build(gpupkt.Setup((), ()))], fused=True, copying=stage._copying)
@@ -78,7 +80,9 @@ def test_stream_kernels_compile(capability, tmp_path, monkeypatch):
     matrix = complex64[:, ::1]
     for kernel, middle in (jit.fft_kernel(1024), complex64[::1]), (jit.gemm_kernel(np.dtype("c8")), matrix):
         with compiling_for(capability):
-            ptx = cuda.compile(kernel.py_func, (matrix, middle, matrix), device=False, abi="numba", cc=capability)
+            ptx = cuda.compile(
+                kernel.py_func, (matrix, middle, matrix), device=False, abi="numba", cc=capability
+            )
         cubins.append(link(ptx[0], capability))
     check_cubins(cubins, 6, capability)
 

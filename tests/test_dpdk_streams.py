@@ -18,7 +18,10 @@ def test_payloads_in_chains(dpdk, device):
     rng = np.random.default_rng(2)
     values = rng.integers(-30000, 30000, (40, 4500), np.int16)
     frames = [udp(n.to_bytes(3) + row.astype(">i2").tobytes()) for n, row in enumerate(values)]
-    cuts = [[0, *sorted(rng.integers(0, 9045, n % 8)), 9045] for n in range(38)] + [[0, 45, 9045], [0, 50, 50, 9045]]
+    cuts = [[0, *sorted(rng.integers(0, 9045, n % 8)), 9045] for n in range(38)] + [
+        [0, 45, 9045],
+        [0, 50, 50, 9045],
+    ]
     pool = dpdk.Mempool(400, 9100)
     stage = Reorder(gpupkt.Field(0, 24), payload_offset=3, payload_size=9000, packets=40, dtype="ri16_be")
     with dpdk.Ring("in") as ring:
@@ -48,7 +51,9 @@ def test_a_live_port_drops_for_a_slow_consumer(dpdk, compiled_device):
         windows.append(window)
 
     with dpdk.Ring("in") as ring:
-        pipeline = gpupkt.Pipeline("ring:in", [reorder(open_windows=1, backlog=1), stuck], device=compiled_device)
+        pipeline = gpupkt.Pipeline(
+            "ring:in", [reorder(open_windows=1, backlog=1), stuck], device=compiled_device
+        )
         pipeline.start(count=404)
         ring.enqueue_burst(pool.alloc_bulk(packet(n) for n in range(400)))
         while pool.in_use:
@@ -59,7 +64,12 @@ def test_a_live_port_drops_for_a_slow_consumer(dpdk, compiled_device):
         ring.enqueue_burst(pool.alloc_bulk(packet(n) for n in range(400, 404)))
         report = pipeline.wait()
     check_balance(report)
-    assert [(window.index, contents(window)[0][0]) for window in windows] == [(0, 0), (1, 4), (2, 8), (100, 400)]
+    assert [(window.index, contents(window)[0][0]) for window in windows] == [
+        (0, 0),
+        (1, 4),
+        (2, 8),
+        (100, 400),
+    ]
     assert (report.drops, counters(report)["skipped_windows"]) == ({"slow_consumer": 388}, 97)
 
 

@@ -86,7 +86,9 @@ def test_a_very_late_packet_is_late(compiled_device):
 def test_a_restart_of_every_sender_loses_nothing(compiled_device, before):
     frames = [packet(n, lane) for n in (*range(before, before + 8), *range(12)) for lane in range(3)]
     windows, report = windows_of(frames, [reorder(lanes=3)], compiled_device)
-    assert [contents(window) for window in windows] == [[row] * 3 for row in whole(before, before + 8) + whole(0, 12)]
+    assert [contents(window) for window in windows] == [
+        [row] * 3 for row in whole(before, before + 8) + whole(0, 12)
+    ]
     assert (counters(report), report.drops) == ({"windows": 5, "restarts": 1}, {})
 
 
@@ -95,7 +97,9 @@ def test_one_sender_restarting_disturbs_no_other(compiled_device, lanes):
     frames = []
     for start in range(5000, 5120, 4):  # each sends a window at a time
         for lane in range(lanes):
-            frames += [packet(n - 5008 if lane == 1 and n >= 5008 else n, lane) for n in range(start, start + 4)]
+            frames += [
+                packet(n - 5008 if lane == 1 and n >= 5008 else n, lane) for n in range(start, start + 4)
+            ]
     windows, report = windows_of(frames, [reorder(lanes=lanes)], compiled_device)
     assert rows(windows, 0) == whole(5000, 5120)
     assert rows(windows, 1) == whole(5000, 5008) + [[None] * 4] * 28
@@ -117,7 +121,9 @@ def test_the_one_sender_left_is_followed(compiled_device):
 
 
 def test_timeout_by_capture_time(device):
-    frames = timed((10, packet(0)), (10.4, packet(1)), (10.8, packet(2)), (11.4, packet(4)), (11.5, packet(3)))
+    frames = timed(
+        (10, packet(0)), (10.4, packet(1)), (10.8, packet(2)), (11.4, packet(4)), (11.5, packet(3))
+    )
     windows, report = windows_of(frames, [reorder(timeout=0.5)], device)
     assert rows(windows) == [[0, 1, 2, None], [4, None, None, None]]
     assert (report.drops, counters(report)["timeouts"], windows[0].time) == ({"late": 1}, 1, 10**10)
@@ -156,7 +162,9 @@ def test_any_field(device, offset, bits, byteorder):
         return ((2**80 - 1) ^ (~number % 2**bits) << shift).to_bytes(10, byteorder)
 
     frames = [udp(header(first + n) + bytes([n])) for n in range(12)]
-    stage = Reorder(Field(offset, bits, byteorder, origin=first), payload_offset=10, payload_size=1, packets=4)
+    stage = Reorder(
+        Field(offset, bits, byteorder, origin=first), payload_offset=10, payload_size=1, packets=4
+    )
     windows, _ = windows_of(frames, [stage], device)
     assert [host(window.data).ravel().tolist() for window in windows] == whole(0, 12)
     assert [window.sequence for window in windows] == [(first + n) % 2**bits for n in (0, 4, 8)]
@@ -175,7 +183,9 @@ def test_two_axes_and_a_trailer(device):
     axes = [Field(8, 8, count=3), Field(16, 8, origin=100, step=16, count=2)]
     stage = Reorder(Field(0, 8), payload_offset=3, payload_size=3, packets=2, axes=axes, trailer_size=2)
     (window,), _ = windows_of(frames, [stage], device)
-    assert host(window.data).tolist() == [[[[n, a, c] for n in range(2)] for c in (100, 116)] for a in range(3)]
+    assert host(window.data).tolist() == [
+        [[[n, a, c] for n in range(2)] for c in (100, 116)] for a in range(3)
+    ]
     assert window.present.shape == (3, 2, 2) and window.present.all()
 
 
@@ -198,8 +208,17 @@ def test_several_files_feed_one_stream(compiled_device, split):
     for n, lane in every:
         parts[lane if split == "by sender" else n % 3].append(packet(n, lane))
     windows, report = windows_of(parts, [reorder(12, lanes=3)], compiled_device)
-    expected = [[None if n % 97 == 5 else n for n in row] for row in whole(9000, 12000, 12) + whole(0, 600, 12)]
+    expected = [
+        [None if n % 97 == 5 else n for n in row] for row in whole(9000, 12000, 12) + whole(0, 600, 12)
+    ]
     assert ([contents(window) for window in windows], report.drops) == ([[row] * 3 for row in expected], {})
+
+
+def test_forwarded_packets_reach_the_outputs_too(device):
+    frames, out, windows = [packet(n) for n in (0, 1, 1, 900, 2, 3)], [], []
+    report = gpupkt.Pipeline(frames, [reorder(forward=True), windows.append], out, device=device).run()
+    assert (rows(windows), out) == (whole(0, 4), frames[:2] + frames[3:])
+    assert (report.drops, report.consumed, counters(report)["stray"]) == ({"duplicate": 1}, 0, 1)
 
 
 def test_stack_takes_payloads_as_they_come(device):
@@ -207,7 +226,9 @@ def test_stack_takes_payloads_as_they_come(device):
     frames = timed(*((1 + 2 * (i > 4), packet(n)) for i, n in enumerate(order)))
     stage = Stack(payload_offset=4, payload_size=8, packets=3, timeout=1)
     windows, report = windows_of(frames, [stage], device)
-    expected = [[body(n) for n in part] + [bytes(8)] * (3 - len(part)) for part in (order[:3], order[3:5], order[5:])]
+    expected = [
+        [body(n) for n in part] + [bytes(8)] * (3 - len(part)) for part in (order[:3], order[3:5], order[5:])
+    ]
     assert [[row.tobytes() for row in host(window.data)] for window in windows] == expected
     assert (np.sum([window.present for window in windows]), report.consumed) == (7, 7)
 
@@ -242,5 +263,7 @@ def test_bad_settings(make, words):
 
 def test_a_window_too_large_is_refused_with_the_sizes(compiled_device):
     stage = Reorder(Field(0, 32), payload_offset=4, payload_size=60000, packets=1 << 24)
-    with pytest.raises(gpupkt.InputError, match=r"buffers of 1,006,632,960,000 bytes need .* has [\d,]+ free"):
+    with pytest.raises(
+        gpupkt.InputError, match=r"buffers of 1,006,632,960,000 bytes need .* has [\d,]+ free"
+    ):
         gpupkt.Pipeline([], [stage], device=compiled_device).run()

@@ -14,7 +14,9 @@ from support import need_module, through
 
 
 def command(folder, text, status=0):
-    done = subprocess.run([sys.executable, "-m", "gpupkt", *shlex.split(text)], cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "gpupkt", *shlex.split(text)], cwd=folder, capture_output=True, text=True
+    )
     assert done.returncode == status, done.stderr
     return done.stderr
 
@@ -31,13 +33,20 @@ def test_spectrometer(compiled_device, tmp_path, integrate):
     values = np.random.default_rng(1).integers(-999, 999, (900, 64), np.int16)
     there = np.ones(900, bool)
     there[[7, *range(300, 520)]] = False
-    capture(tmp_path / "in.pcap", [udp(b"x" + n.to_bytes(2) + values[n].tobytes()) for n in range(900) if there[n]])
+    capture(
+        tmp_path / "in.pcap",
+        [udp(b"x" + n.to_bytes(2) + values[n].tobytes()) for n in range(900) if there[n]],
+    )
     layout = "--seq-offset 14 --seq-bits 10 --payload-offset 3 --payload-size 128 --dtype ci16_le"
-    command(tmp_path, f"spectrometer in.pcap out.npy {layout} --fft 64 --integrate {integrate} --device {compiled_device}")
+    command(
+        tmp_path,
+        f"spectrometer in.pcap out.npy {layout} --fft 64 --integrate {integrate} --device {compiled_device}",
+    )
     power = np.abs(np.fft.fft(values.astype(float).view(complex).reshape(-1, 64))) ** 2
     whole = there.reshape(-1, 2).all(axis=1)
     expected = [
-        power[n : n + integrate][whole[n : n + integrate]].sum(axis=0) / max(whole[n : n + integrate].sum(), 1)
+        power[n : n + integrate][whole[n : n + integrate]].sum(axis=0)
+        / max(whole[n : n + integrate].sum(), 1)
         for n in range(0, 450, integrate)
     ]
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, rtol=1e-3)
@@ -46,7 +55,10 @@ def test_spectrometer(compiled_device, tmp_path, integrate):
 def test_spectrometer_with_no_hardware(compiled_device, tmp_path):
     image = need_module("matplotlib.image")
     source = "gen:?dtype=ci16_le&tones=0.25&loss=0.01&reorder=9&duplicate=0.01&first=4294966000"
-    command(tmp_path, f"spectrometer {source} out.npy --count 9000 --plot out.png --json r.json --device {compiled_device}")
+    command(
+        tmp_path,
+        f"spectrometer {source} out.npy --count 9000 --plot out.png --json r.json --device {compiled_device}",
+    )
     assert set(np.load(tmp_path / "out.npy").argmax(axis=1)) == {256}
     assert image.imread(tmp_path / "out.png").std() > 0.1
     report = json.loads((tmp_path / "r.json").read_text())
@@ -57,7 +69,9 @@ def test_beamformer(compiled_device, tmp_path):
     rng = np.random.default_rng(1)
     values, weights = rng.integers(-99, 99, (3, 10, 128), np.int8), rng.normal(size=(2, 6)).view(complex)
     np.save(tmp_path / "w.npy", weights)
-    frames = [udp(n.to_bytes(4) + bytes([0, k, 0, 0]) + values[k, n].tobytes()) for n in range(10) for k in range(3)]
+    frames = [
+        udp(n.to_bytes(4) + bytes([0, k, 0, 0]) + values[k, n].tobytes()) for n in range(10) for k in range(3)
+    ]
     capture(tmp_path / "in.pcap", frames)
     expected = weights @ values.reshape(3, -1).astype(float).view(complex)
     layout = f"--channels 3 --weights w.npy --dtype ci8 --payload-size 128 --device {compiled_device}"
@@ -70,7 +84,10 @@ def test_beamformer(compiled_device, tmp_path):
 
 
 def test_the_default_beams_find_the_source(tmp_path):
-    command(tmp_path, "beamformer gen:?dtype=ci16_le&senders=8&phase=0.375 out.npy --channels 8 --count 800 --device cpu")
+    command(
+        tmp_path,
+        "beamformer gen:?dtype=ci16_le&senders=8&phase=0.375 out.npy --channels 8 --count 800 --device cpu",
+    )
     assert np.abs(np.load(tmp_path / "out.npy")).mean(axis=0).argmax() == 3
 
 
@@ -93,7 +110,9 @@ def test_bad_usage_harms_no_file(tmp_path, arguments, words):
 
 @pytest.mark.parametrize(("dtype", "scale"), [("ci8", 128), ("ri16_be", 32768), ("cf32_le", 1)])
 def test_gen_makes_the_tones(dtype, scale):
-    frames, _ = through(f"gen:?dtype={dtype}&tones=0.01,-0.2&noise=0&payload_size=64&count=3000&first=5", [], "cpu")
+    frames, _ = through(
+        f"gen:?dtype={dtype}&tones=0.01,-0.2&noise=0&payload_size=64&count=3000&first=5", [], "cpu"
+    )
     assert [int.from_bytes(frame[42:46]) for frame in frames] == list(range(5, 3005))
     kind = {"ci8": "i1", "ri16_be": ">i2", "cf32_le": "<f4"}[dtype]
     found = np.frombuffer(b"".join(frame[50:] for frame in frames), kind).astype(float) / scale

@@ -17,7 +17,11 @@ _STDIN, _STDOUT = Path("/dev/stdin"), Path("/dev/stdout")
 
 
 def check_files(
-    inputs: Sequence[str], outputs: Sequence[str], reads: Sequence[Path], writes: Sequence[Path], json: Path | None
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    reads: Sequence[Path],
+    writes: Sequence[Path],
+    json: Path | None,
 ) -> None:
     """Refuses what Pipeline cannot see: clashes with the report's file, or with other files that are read."""
     written = _paths(outputs, _STDOUT)

@@ -39,10 +39,14 @@ class StreamOptions:
     seq_bits: Annotated[int, Option(metavar="N", help="The sequence number's width.")] = 32
     seq_order: Annotated[str, Option(metavar="ORDER", help="The header's byte order: big or little.")] = "big"
     seq_step: Annotated[int, Option(metavar="N", help="What each packet adds to the number.")] = 1
-    payload_offset: Annotated[int, Option(metavar="BYTES", help="From the UDP payload's start to the samples.")] = 8
+    payload_offset: Annotated[
+        int, Option(metavar="BYTES", help="From the UDP payload's start to the samples.")
+    ] = 8
     payload_size: Annotated[int, Option(metavar="BYTES", help="Of the samples in each packet.")] = 1024
     trailer_size: Annotated[int, Option(metavar="BYTES", help="What follows the samples.")] = 0
-    dtype: Annotated[str, Option(metavar="TYPE", help="The sample type, as in SigMF: ci8, ci16_le...")] = "ci16_le"
+    dtype: Annotated[str, Option(metavar="TYPE", help="The sample type, as in SigMF: ci8, ci16_le...")] = (
+        "ci16_le"
+    )
     port: Annotated[int | None, Option(metavar="N", help="Take only this UDP destination port.")] = None
 
 

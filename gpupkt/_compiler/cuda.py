@@ -167,7 +167,16 @@ def _warp_intrinsics() -> dict[str, Any]:
 
         return INT(INT), value(emit)
 
-    typers: list[Any] = [thread_index, block_index, clock_ns, sync_warp, shuffle, load_chunk, store_chunk, store_tile]
+    typers: list[Any] = [
+        thread_index,
+        block_index,
+        clock_ns,
+        sync_warp,
+        shuffle,
+        load_chunk,
+        store_chunk,
+        store_tile,
+    ]
     typers += [float_bits, half_bits]
     return {typer.__name__: extending.intrinsic(typer) for typer in typers}
 

@@ -60,7 +60,9 @@ class Slots:
         fixed = {"capacity": job.batch_size, "input": job.input, "outputs": job.outputs, "counters": counters}
         rows = [
             batch.addresses() | fixed | {"values": values.address, "picks": picks.address, "sources": sources}
-            for batch, values, picks, sources in zip(self.batches, self.values, self.picks, self.sources, strict=True)
+            for batch, values, picks, sources in zip(
+                self.batches, self.values, self.picks, self.sources, strict=True
+            )
         ]
         launches = np.array([[row.get(field, 0) for field in Launch._fields] for row in rows], np.int64)
         return launches[:, None].repeat(self.groups, axis=1)

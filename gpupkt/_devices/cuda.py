@@ -68,7 +68,9 @@ class CudaDevice(Device):
             for number, each in enumerate(slots)
         ]  # fmt: skip
 
-    def _clocks(self, launches: tuple[int, ...], threads: int, stack: contextlib.ExitStack) -> NDArray[np.int64]:
+    def _clocks(
+        self, launches: tuple[int, ...], threads: int, stack: contextlib.ExitStack
+    ) -> NDArray[np.int64]:
         """Room for the two times that each warp of each launch writes."""
         shape = *launches, -(-threads // BLOCK) * BLOCK // WARP, 2
         memory = Memory(8 * int(np.prod(shape)))

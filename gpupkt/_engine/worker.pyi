@@ -6,6 +6,12 @@ from gpupkt._engine.port import Source
 
 class Worker:
     def __init__(
-        self, source: Source, executor: Executor, intake: Intake | None, delivery: Delivery, control: Control, writes: bool
+        self,
+        source: Source,
+        executor: Executor,
+        intake: Intake | None,
+        delivery: Delivery,
+        control: Control,
+        writes: bool,
     ) -> None: ...
     def run(self) -> None: ...

@@ -58,7 +58,9 @@ class Signal:
                 signal += wave * np.exp(2j * np.pi * (tone * first * self._per_packet % 1))
             values = turns * signal
             if self._noise:
-                values += self._noise * rng.standard_normal((self._senders, 2 * length), np.float32).view("c8")
+                values += self._noise * rng.standard_normal((self._senders, 2 * length), np.float32).view(
+                    "c8"
+                )
             made = self._packetize._cut(self._samples.encode(values), None, first, time.time_ns(), bare)
             yield self._damaged(made, rng)
 

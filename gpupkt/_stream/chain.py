@@ -29,7 +29,9 @@ Marks = list[tuple[Any, int | None]]  # each with the stage that ran since the o
 class Chain:
     """`emit` gets what comes out of the last stage."""
 
-    def __init__(self, stages: Sequence[BatchStage], arrays: HostArrays, emit: Callable[[Any], None] | None) -> None:
+    def __init__(
+        self, stages: Sequence[BatchStage], arrays: HostArrays, emit: Callable[[Any], None] | None
+    ) -> None:
         self._stages, self._arrays, self._emit = stages, arrays, emit
         self._tallies = [Tally() for _ in stages]
         self._facts: list[Arrays | None] = [None] * len(stages)  # of the last that each was given

@@ -23,7 +23,13 @@ class Consumer:
     """
 
     def __init__(
-        self, frames: Frames, size: int, unpacker: Unpacker, chain: Chain, arrays: HostArrays, control: Control
+        self,
+        frames: Frames,
+        size: int,
+        unpacker: Unpacker,
+        chain: Chain,
+        arrays: HostArrays,
+        control: Control,
     ) -> None:
         self._frames, self._size, self._unpacker = frames, size, unpacker
         self._chain, self._arrays, self._control = chain, arrays, control

@@ -74,7 +74,9 @@ def read(pkt: Packet, start: int, how: Plan) -> int:
 def write(headers: NDArray[np.uint8], field: Field, counts: NDArray[np.integer]) -> None:
     """Sets the field of each row to the value that many steps from the origin."""
     first, size, position, change, mask = plan(field)
-    values = (counts.astype(np.uint64) * np.uint64(field.step) + np.uint64(field.origin or 0)) & np.uint64(mask)
+    values = (counts.astype(np.uint64) * np.uint64(field.step) + np.uint64(field.origin or 0)) & np.uint64(
+        mask
+    )
     for k in range(size):
         at = position + k * change
         part, covered = (values >> at, mask >> at) if at >= 0 else (values << -at, mask << -at)
@@ -86,7 +88,9 @@ def check_axes(axes: object) -> tuple[Field, ...]:
         raise InputError(f"axes must be a list of Fields, not {axes!r}")
     for axis in axes:
         if axis.count is None or axis.origin is None:
-            raise InputError(f"an axis needs a count and an origin, as in Field(32, 8, count=4); it is {axis}")
+            raise InputError(
+                f"an axis needs a count and an origin, as in Field(32, 8, count=4); it is {axis}"
+            )
     return tuple(axes)
 
 

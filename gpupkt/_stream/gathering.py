@@ -61,6 +61,7 @@ class Gathering(Stage):
     _copying: Copying
     _windowing: Windowing | None = None  # None for batches of whole packets
     _frames: int  # buffers in circulation
+    _forward = False  # its packets go on to the outputs
 
 
 class WholePackets(Gathering):
@@ -95,7 +96,9 @@ class Payloads(Gathering):
             if field.end(each) > self._length:
                 raise InputError(f"{each} ends beyond the {self._length:,} bytes of a packet's payload")
         if math.prod(windowing.grid) > MAX_PAYLOADS:
-            raise InputError(f"a window holds at most {MAX_PAYLOADS:,} packets, not {math.prod(windowing.grid):,}")
+            raise InputError(
+                f"a window holds at most {MAX_PAYLOADS:,} packets, not {math.prod(windowing.grid):,}"
+            )
         if backlog is None:
             backlog = min(max(BACKLOG_BYTES // windowing.size, 2), 256)
         tracks = 1 if windowing.sequence is None else 2
@@ -168,6 +171,7 @@ class Reorder(Payloads):
         open_windows: How many windows take packets at once.
         max_gap: The most wholly lost windows that are given as zeros. A longer jump is a restart.
         timeout: Seconds without a packet after which the oldest window closes.
+        forward: Send the packets on to the outputs too, in place of consuming them.
         backlog: Windows that may wait for the batch stages. The default is 256 MiB of them, from 2 to 256.
 
     Drops:
@@ -194,8 +198,10 @@ class Reorder(Payloads):
         open_windows: int = 4,
         max_gap: int = 64,
         timeout: float | None = None,
+        forward: bool = False,
         backlog: int | None = None,
     ) -> None:
+        self._forward = bool(forward)
         windowing = Windowing(
             field.check_sequence(sequence),
             field.check_axes(axes),
@@ -222,8 +228,10 @@ class Stack(Payloads):
         trailer_size: int = 0,
         port: int | None = None,
         timeout: float | None = None,
+        forward: bool = False,
         backlog: int | None = None,
     ) -> None:
+        self._forward = bool(forward)
         sizes = _sizes(packets, payload_size)
         row = samples.converted(dtype, convert, payload_size)
         windowing = Windowing(None, (), *sizes, row, 1, 0, _timeout(timeout))

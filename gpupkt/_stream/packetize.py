@@ -53,20 +53,31 @@ class Packetize(Named):
         self._sequence, self._axes = field.check_sequence(sequence), field.check_axes(axes)
         self._size = whole("payload_size", payload_size, 1, LONGEST - field.LONGEST_HEADER)
         self._least = max(map(field.end, (sequence, *axes)))
-        self._header = header if callable(header) else self._checked(bytes(self._least) if header is None else header)
+        self._header = (
+            header if callable(header) else self._checked(bytes(self._least) if header is None else header)
+        )
         self._macs = mac(eth_dst).to_bytes(6) + mac(eth_src).to_bytes(6)
-        self._ends = dict(zip(("src", "sport", "dst", "dport"), (*_endpoint(src), *_endpoint(dst)), strict=True))
+        self._ends = dict(
+            zip(("src", "sport", "dst", "dport"), (*_endpoint(src), *_endpoint(dst)), strict=True)
+        )
 
     def _checked(self, header: object) -> bytes:
-        if not isinstance(header, bytes | bytearray) or not self._least <= len(header) <= field.LONGEST_HEADER:
-            raise InputError(f"{self.name}'s header must be bytes, at least the {self._least} that its fields need")
+        if (
+            not isinstance(header, bytes | bytearray)
+            or not self._least <= len(header) <= field.LONGEST_HEADER
+        ):
+            raise InputError(
+                f"{self.name}'s header must be bytes, at least the {self._least} that its fields need"
+            )
         return bytes(header)
 
     def _check_fit(self, bare: bool, header: bytes | None = None) -> None:
         header = header or (bytes(self._least) if callable(self._header) else self._header)
         most = LONGEST_FRAME - HEADERS.itemsize
         if not bare and len(header) + self._size > most:
-            raise InputError(f"{self.name}: a UDP packet holds {most:,} bytes, not {len(header) + self._size:,}")
+            raise InputError(
+                f"{self.name}: a UDP packet holds {most:,} bytes, not {len(header) + self._size:,}"
+            )
 
     def _cut(self, array: NDArray[Any], window: Any, first: int, time: int, bare: bool) -> Rows:
         """An array's packets, the first of them `first` steps from the sequence's origin."""
@@ -84,7 +95,9 @@ class Packetize(Named):
         steps, begin = full + bool(rest), 0 if bare else HEADERS.itemsize
         samples = begin + len(header)
         grid = np.zeros((steps, lanes, samples + self._size), np.uint8)
-        grid[:full, :, samples:] = octets[:, : full * self._size].reshape(lanes, full, self._size).swapaxes(0, 1)
+        grid[:full, :, samples:] = (
+            octets[:, : full * self._size].reshape(lanes, full, self._size).swapaxes(0, 1)
+        )
         grid[full:, :, samples : samples + rest] = octets[:, full * self._size :]
         frames = grid.reshape(steps * lanes, grid.shape[2])
         lengths = np.where(np.arange(len(frames)) < full * lanes, samples + self._size, samples + rest)

@@ -425,6 +425,8 @@ cdef class Sequencer(Placer):
         self.rival.started = False
         for i in range(OPEN):
             self.rival.frames[i] = NULL
+        for i in range(self.feeder_count):  # what they were waiting with was a position on the old track
+            self.feeders[i].waiting = False
         for lane in range(self.lanes):
             sender = self.senders + lane
             if sender.rival == self.rivals and sender.votes:

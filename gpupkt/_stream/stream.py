@@ -10,7 +10,7 @@ from typing import Any
 
 from gpupkt._engine.control import Control
 from gpupkt._leg import Leg
-from gpupkt._report import StageReport
+from gpupkt._report import StageReport, Traffic
 from gpupkt._stream.backend import GpuArrays, HostArrays
 from gpupkt._stream.batch_stage import BatchStage
 from gpupkt._stream.batcher import Batcher
@@ -39,7 +39,7 @@ class Stream:
         stack: contextlib.ExitStack,
     ) -> None:
         device, settings = leg.device, gathering._windowing
-        self._outflow, self._results = outflow, results
+        self._outflow, self._results, self._forward = outflow, results, gathering._forward
         self._arrays = GpuArrays(device.gpu.ordinal) if device.gpu else HostArrays()
         live = [job.source.live for job in leg.jobs]
 
@@ -57,7 +57,9 @@ class Stream:
             self._unpacker = PacketUnpacker(self._placer.columns, self._arrays.xp)
         self.gatherers = device.gatherers(leg.slots, self._placer, stack)
         self._chain = Chain(stages, self._arrays, self._emit if outflow or results else None)
-        self.consumer = Consumer(frames, self._placer.size, self._unpacker, self._chain, self._arrays, control)
+        self.consumer = Consumer(
+            frames, self._placer.size, self._unpacker, self._chain, self._arrays, control
+        )
 
     def run(self) -> None:
         try:
@@ -75,16 +77,17 @@ class Stream:
             self._arrays.settle()
             self._results.put(batch)
 
-    def rows(self, picker: StageReport, passed: int, passed_bytes: int) -> list[StageReport]:
-        """The report's rows, from the gathering stage's own, which `passed` packets got through."""
+    def rows(self, picker: StageReport, passed: Traffic) -> list[StageReport]:
+        """The report's rows, from the gathering stage's own and what got through it."""
         discards = Counter(self._placer.discards())
-        picker = dataclasses.replace(
-            picker,
-            drops=dict(sorted((Counter(picker.drops) + discards).items())),
-            consumed=passed - discards.total(),
-            counters=self._placer.counters(),
-        )
+        counters = self._placer.counters()
+        if self._forward:  # they were sent before they were discarded, so they are no drops
+            picker = dataclasses.replace(picker, counters=counters | +discards)
+        else:
+            drops = dict(sorted((Counter(picker.drops) + discards).items()))
+            consumed = passed.packets - discards.total()
+            picker = dataclasses.replace(picker, drops=drops, consumed=consumed, counters=counters)
         seconds = sum(gatherer.seconds() for gatherer in self.gatherers)
-        copies = StageReport(passed, passed_bytes, f"{picker.name} copy", seconds, {})
+        copies = StageReport(passed.packets, passed.bytes, f"{picker.name} copy", seconds, {})
         made = self._outflow.report() if self._outflow else []
         return [picker, copies, *self._chain.rows(self._unpacker.unit), *made]

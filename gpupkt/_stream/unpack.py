@@ -85,7 +85,14 @@ class WindowUnpacker(Unpacker):
     def _window(self, data: Any, index: int, sequence: int) -> Window:
         absent = np.zeros(self._grid, bool)
         return Window(
-            data=data, index=index, xp=self._xp, sequence=sequence, present=absent, time=0, _packets=0, _bytes=0
+            data=data,
+            index=index,
+            xp=self._xp,
+            sequence=sequence,
+            present=absent,
+            time=0,
+            _packets=0,
+            _bytes=0,
         )
 
 
