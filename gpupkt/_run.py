@@ -75,7 +75,8 @@ class Run:
         in_flight = device.slots * device.batch_size
         receive, send = port in wiring.inputs, port in wiring.outputs
         messages = bool(wiring.outputs) and all(output._messages for output in wiring.outputs)
-        port._open(Use(receive, send, device.writes_packets, in_flight, gpu, tuple(wiring.inputs), messages))
+        use = Use(receive, send, device.writes_packets, in_flight, gpu, tuple(wiring.inputs), messages)
+        port._open(dataclasses.replace(use, reads=bool(self._stages)))
         if port._cores and len(port._cores) != len(port._sources):
             raise InputError(
                 f"{port.name} has {len(port._sources)} receive queues, but `cores` names {len(port._cores)}"

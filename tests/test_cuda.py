@@ -16,7 +16,7 @@ from gpupkt._ports.base import MbufLayout
 from gpupkt.kernels import CheckIP, DecrementTTL, Route
 from support import need_module, need_program
 
-DPDK_22_11 = MbufLayout(0, 16, 18, 20, 24, 36, 40, 64, 3 << 61)
+DPDK_22_11 = MbufLayout(0, 16, 18, 20, 24, 36, 40, 64, 3 << 61, 1 << 61, 88, 16)
 EM_CUDA = 190
 
 

@@ -115,6 +115,13 @@ def make_mbuf_opener(layout: MbufLayout, writes: bool) -> Callable[[Packet, Laun
     """A function that opens an mbuf, given its first cache line. It returns 0, or why stages must wait."""
     packed = pack_layout(layout)
 
+    def is_shared(regions: int, segment: int, refcnt: int, flags: int) -> bool:
+        """Whether others may see a segment's bytes. In doubt it says yes, and the port looks closer."""
+        if refcnt > 1 or flags & layout.attached != layout.external:
+            return refcnt > 1 or flags & layout.attached != 0
+        holders = load(segment + layout.shinfo, 8) + layout.shinfo_refcnt
+        return not reachable(regions, holders, 2) or load(holders, 2) > 1
+
     def open_mbuf(pkt: Packet, launch: Launch, mbuf: int, line: int) -> int:
         pkt._data = pkt._head = load_line(line + layout.buf_addr, 8) + load_line(line + layout.data_off, 2)
         pkt._wire_length = load_line(line + layout.pkt_len, 4)
@@ -122,8 +129,8 @@ def make_mbuf_opener(layout: MbufLayout, writes: bool) -> Callable[[Packet, Laun
         pkt._time, pkt._link_type, pkt._layout = launch.received_at, ETHERNET, packed
         if not reachable(launch.regions, pkt._data, held):
             return ~UNREGISTERED
-        shared = load_line(line + layout.refcnt, 2) > 1
-        shared |= load_line(line + layout.ol_flags, 8) & layout.attached != 0
+        refcnt, flags = load_line(line + layout.refcnt, 2), load_line(line + layout.ol_flags, 8)
+        shared = writes and is_shared(launch.regions, mbuf, refcnt, flags)
         segment = mbuf
         for _ in range(load_line(line + layout.nb_segs, 2) - 1):
             pkt._chain = mbuf
@@ -137,10 +144,11 @@ def make_mbuf_opener(layout: MbufLayout, writes: bool) -> Callable[[Packet, Laun
             if not reachable(launch.regions, data, size):
                 return ~UNREGISTERED
             held += size
-            shared |= load(segment + layout.refcnt, 2) > 1
-            shared |= load(segment + layout.ol_flags, 8) & layout.attached != 0
+            if writes:
+                refcnt, flags = load(segment + layout.refcnt, 2), load(segment + layout.ol_flags, 8)
+                shared |= is_shared(launch.regions, segment, refcnt, flags)
         pkt._length = min(held, pkt._wire_length)  # an mbuf that overstates its length opens no more bytes
         pkt._near = min(pkt._near, pkt._length)
-        return ~SHARED if writes and shared and not launch.resume else 0
+        return ~SHARED if shared and not launch.resume else 0
 
     return open_mbuf

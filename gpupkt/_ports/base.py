@@ -21,6 +21,9 @@ class MbufLayout(NamedTuple):
     data_len: int
     next: int
     attached: int  # not an offset: the ol_flags bits, as a signed number, of an indirect or external buffer
+    external: int  # likewise, the bit of an external buffer alone
+    shinfo: int
+    shinfo_refcnt: int  # an offset in what `shinfo` points to
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Use:
     gpu: int | None  # the CUDA device that stages run on
     inputs: tuple[Port, ...]  # all of the pipeline's inputs; they are open before any port that only sends
     messages: bool = False  # every output carries bare payloads
+    reads: bool = True  # there are stages, so packets must lie where their device can read them
 
 
 class Port:
