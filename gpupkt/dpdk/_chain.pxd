@@ -1,11 +1,10 @@
 # Operations on the chain of segments that holds one packet.
 
 from libc.stdint cimport uint8_t, uint32_t
-from libc.string cimport memcpy, memset
 
 from gpupkt.dpdk._rte cimport (
     RTE_MBUF_CLONED, RTE_MBUF_HAS_EXTBUF, rte_mbuf, rte_mbuf_ext_refcnt_read, rte_mbuf_from_indirect,
-    rte_mbuf_refcnt_read, rte_pktmbuf_alloc, rte_pktmbuf_tailroom,
+    rte_mbuf_refcnt_read, rte_mempool, rte_pktmbuf_alloc, rte_pktmbuf_free, rte_pktmbuf_tailroom,
 )
 
 
@@ -31,33 +30,19 @@ cdef inline bint is_shared(rte_mbuf* segment) noexcept nogil:
     return False
 
 
-cdef inline bint fill(rte_mbuf* head, const uint8_t* data, uint32_t length) noexcept nogil:
-    """Copies a packet into a fresh mbuf, chaining more from its pool. False if the pool runs out."""
+cdef inline rte_mbuf* new_chain(rte_mempool* heads, rte_mempool* bodies, uint32_t length) noexcept nogil:
+    """Full segments with their lengths set: the first from `heads`, any more from `bodies`. Or NULL."""
+    cdef rte_mbuf* head = rte_pktmbuf_alloc(heads)
     cdef rte_mbuf* segment = head
-    cdef uint32_t part
-    head.pkt_len = length
-    while True:
-        part = min(length, <uint32_t>rte_pktmbuf_tailroom(segment))
-        memcpy(first_byte(segment), data, part)
-        segment.data_len = part
-        data += part
-        length -= part
+    if head:
+        head.pkt_len = length
+    while segment:
+        segment.data_len = min(length, <uint32_t>rte_pktmbuf_tailroom(segment))
+        length -= segment.data_len
         if not length:
-            return True
-        segment.next = rte_pktmbuf_alloc(head.pool)
-        if not segment.next:
-            return False
+            return head
+        segment.next = rte_pktmbuf_alloc(bodies)
         segment = segment.next
-        head.nb_segs += 1
-
-
-cdef inline void join(const rte_mbuf* segment, uint8_t* out) noexcept nogil:
-    """Writes exactly `pkt_len` bytes, whatever a faulty driver put in the segments."""
-    cdef uint32_t left = segment.pkt_len, part
-    while segment and left:
-        part = min(left, <uint32_t>segment.data_len)
-        memcpy(out, first_byte(segment), part)
-        out += part
-        left -= part
-        segment = segment.next
-    memset(out, 0, left)
+        head.nb_segs += segment != NULL
+    rte_pktmbuf_free(head)
+    return NULL

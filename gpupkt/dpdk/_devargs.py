@@ -24,7 +24,12 @@ class Devargs:
         self.pci = address is not None
         self.name = f"{address[1] or '0000'}:{address[2]}".lower() if address else name
         self.text = self.name + comma + arguments
-        self.arguments = dict(pair.partition("=")[::2] for pair in arguments.split(",") if pair)
+        self._pairs = [pair.partition("=")[::2] for pair in arguments.split(",") if pair]
+        self.arguments = dict(self._pairs)
+
+    def values(self, key: str) -> list[str]:
+        """Every value of an argument that is given once for each queue."""
+        return [value for given, value in self._pairs if given == key]
 
     def is_of(self, driver: str) -> bool:
         """Whether this is a virtual device of a driver such as "ring". DPDK knows each by two prefixes."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpupkt._errors import InputError
 from gpupkt.dpdk._devargs import Devargs
+from gpupkt.dpdk._flags import PCI_DEVICES
 
 # The pcap driver joins a chain in a buffer of this size, and cuts off what does not fit.
 PCAP_LONGEST_SENT = 16128
@@ -22,6 +23,7 @@ class Driver:
     longest: int | None = None  # the longest packet that a driver without an MTU can send
     # It fails, or loses a packet, if the pool runs out during a burst; a packet can take this many bytes.
     reserve: int = 0
+    maps_gpu: bool = False  # its NIC can reach GPU memory, once that is mapped to it
 
 
 _DRIVERS = {
@@ -29,11 +31,44 @@ _DRIVERS = {
     "net_null": Driver(queued=False, reserve=1),
     "net_pcap": Driver(queued=False, longest=PCAP_LONGEST_SENT, reserve=PCAP_LONGEST_RECEIVED),
     "net_memif": Driver(reserve=2048),
+    "mlx5_pci": Driver(maps_gpu=True),
+    "mlx5_auxiliary": Driver(maps_gpu=True),
 }
+
+# mlx5 copies the start of each packet into its send descriptor on these NICs, or with this many queues.
+_CONNECTX_4 = range(0x1013, 0x1017)
+_INLINING_QUEUES = 8
 
 
 def driver_named(name: str) -> Driver:
     return _DRIVERS.get(name, Driver())
+
+
+def leaves_bytes_alone(driver: str, device: Devargs) -> bool:
+    """Whether neither the driver nor any NIC looks inside the mbufs."""
+    return driver == "net_ring" or (driver == "net_null" and device.arguments.get("copy", "0") == "0")
+
+
+def check_receives_to_gpu(driver: str, device: Devargs) -> None:
+    if leaves_bytes_alone(driver, device):
+        return
+    if not driver_named(driver).maps_gpu:
+        cause = "cannot map GPU memory" if device.pci else "copies packets with the processor"
+        raise InputError(
+            f"memory=device cannot be used: the {driver} driver {cause}; mlx5 and the ring driver can use it"
+        )
+    if device.arguments.get("mprq_en", "0") != "0":
+        raise InputError("memory=device cannot be used: with mprq_en, mlx5 copies packets with the processor")
+
+
+def sends_from_gpu(driver: str, device: Devargs, queues: int) -> bool:
+    """Whether the driver leaves it to the NIC to fetch every byte of a packet."""
+    if not driver_named(driver).maps_gpu or queues >= _INLINING_QUEUES:
+        return False
+    model = PCI_DEVICES / device.name / "device"
+    if model.exists() and int(model.read_text(), 16) in _CONNECTX_4:
+        return False
+    return not any("inline" in key for key in device.arguments)
 
 
 def check_data_room(device: Devargs, data_room: int) -> None:

@@ -8,19 +8,30 @@ import shlex
 import threading
 import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self
 
 from gpupkt._errors import InputError, RunError
 from gpupkt.dpdk import _runtime
 from gpupkt.dpdk._devargs import Devargs
 from gpupkt.dpdk._errors import c_string, check
-from gpupkt.dpdk._flags import default_flags, is_present
+from gpupkt.dpdk._flags import NO_HUGE_PAGES, config_file, default_flags, free_huge_megabytes, is_present
 from gpupkt.dpdk._resource import close_all
+
+
+@dataclass(eq=False)
+class Wish:
+    """What a port will need of EAL besides a PCI device. It is granted if the machine allows."""
+
+    huge_pages: bool = False
+    primary: str | None = None  # the file prefix of a process to be a secondary of
+
 
 # DPDK's control functions are not safe to call from two threads at once.
 control = threading.RLock()
 # The PCI devices of ports that exist but may not be open yet: whichever port starts EAL must allow for them.
 expected: weakref.WeakSet[Devargs] = weakref.WeakSet()
+wishes: weakref.WeakSet[Wish] = weakref.WeakSet()
 # The devices that our own flags made EAL probe, and that are therefore ours to remove.
 probed_for_us: set[str] = set()
 
@@ -84,6 +95,49 @@ def start_for(device: Devargs) -> None:
         )
 
 
+def start_with_huge_pages() -> None:
+    with control:
+        if (
+            _flags is None
+            and _from_environment() is None
+            and not (free_huge_megabytes() or _wished_primary())
+        ):
+            raise InputError(f"it {NO_HUGE_PAGES}")
+        _start_granting(Wish(huge_pages=True))
+    if not _runtime.has_huge_pages():
+        raise InputError(
+            "EAL is already running with --no-huge: ask for huge pages before any other use of DPDK, "
+            "or give EAL's flags in GPUPKT_EAL"
+        )
+
+
+def start_as_secondary(primary: str) -> None:
+    if not _runtime.is_primary_alive(config_file(primary)):
+        raise InputError(
+            f"no DPDK process with --file-prefix={primary} is running for this user: none holds "
+            f"{config_file(primary)}. It must use huge pages, and neither --in-memory nor --no-shconf"
+        )
+    _start_granting(Wish(primary=primary))
+    if not _runtime.is_secondary() or _runtime.file_prefix() != primary:
+        raise InputError(
+            f"EAL is already running, and not as a secondary of {primary!r}: name the port before any other "
+            f"use of DPDK, or put --proc-type=secondary --file-prefix={primary} in GPUPKT_EAL"
+        )
+
+
+def _start_granting(wish: Wish) -> None:
+    wishes.add(wish)
+    try:
+        EAL()
+    finally:
+        wishes.discard(wish)
+
+
+def _wished_primary() -> str | None:
+    named = {wish.primary for wish in wishes if wish.primary is not None}
+    return min((prefix for prefix in named if _runtime.is_primary_alive(config_file(prefix))), default=None)
+
+
 def _start(given: Sequence[str] | None) -> tuple[str, ...]:
     global _flags, _failure
     if _failure:
@@ -91,7 +145,8 @@ def _start(given: Sequence[str] | None) -> tuple[str, ...]:
     if given is None:
         given = _from_environment()
     pci = [device for device in expected if is_present(device)] if given is None else []
-    flags = tuple(default_flags(pci) if given is None else given)
+    huge = any(wish.huge_pages for wish in wishes)
+    flags = tuple(default_flags(pci, huge, _wished_primary()) if given is None else given)
     for flag in flags:
         c_string("an EAL flag", flag, 1 << 16)
     if not any(flag.startswith("--log-level") for flag in given or ()):

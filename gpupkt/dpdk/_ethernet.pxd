@@ -2,30 +2,32 @@ from libc.stdint cimport uint16_t
 
 from gpupkt.dpdk._channel cimport Channel
 from gpupkt.dpdk._mempool cimport Mempool
-from gpupkt.dpdk._rte cimport rte_mbuf
-
-cdef enum:
-    SMALLEST_BURST = 32  # vector drivers round a request down to a multiple of 4 to 32
+from gpupkt.dpdk._queue cimport Queue
+from gpupkt.dpdk._setup cimport Setup
 
 
 cdef class EthernetPort(Channel):
     cdef uint16_t id
     cdef readonly str driver
-    cdef readonly Mempool pool
+    cdef readonly Mempool pool  # the first queue's
     cdef readonly object _devargs
-    cdef list held  # the pool and rings that it depends on
-    cdef bint owns_pool
+    cdef readonly list _queues
+    cdef readonly unsigned _send_queues  # so many of the first queues can send too
+    cdef readonly unsigned _tx_descriptors  # how many mbufs a queue can keep after they are sent
+    cdef readonly bint _isolated  # it receives only what its flow rules match
+    cdef list held  # the pools and rings that it depends on
+    cdef list owned  # the pools that close with it
+    cdef list mapped  # the pools in GPU memory that the NIC can reach
     cdef bint plugged  # we added the device, so we remove it
     cdef bint started
+    cdef bint steered
     cdef bint loops  # what was sent waits in rings that go when the device does
-    cdef bint queued
-    cdef bint has_sent
-    cdef readonly unsigned _tx_descriptors  # how many mbufs it can keep after they are sent
-    cdef readonly unsigned _reserve  # free mbufs needed for each packet that is asked for
-    cdef rte_mbuf* early[SMALLEST_BURST]  # received in a burst that was larger than the request
-    cdef unsigned early_first
-    cdef unsigned early_count
 
     cdef plug(self)
-    cdef start(self, Mempool pool, uint16_t descriptors, unsigned mtu, bint promiscuous)
-    cdef unsigned burst(self, rte_mbuf** mbufs, unsigned limit) noexcept nogil
+    cdef start(self, list pools, uint16_t descriptors, unsigned mtu, bint promiscuous, list rules)
+    cdef take_pools(self, list pools, uint16_t descriptors, unsigned mtu)
+    cdef set_limits(self, Setup setup, unsigned mtu)
+    cdef check_pools(self, Setup setup)
+    cdef set_promiscuous(self, bint promiscuous)
+    cdef unmap_pools(self)
+    cdef Queue queue(self, index, unsigned count)

@@ -1,34 +1,37 @@
-"""An Ethernet device, with one queue each way."""
+"""An Ethernet device."""
 
 import os
 import time
 from errno import ENOTSUP
 
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from gpupkt._errors import InputError
+from gpupkt._ports.flows import parse_rules
+from gpupkt.dpdk import _drivers, _steering
 from gpupkt.dpdk._devargs import Devargs
-from gpupkt.dpdk._drivers import check_data_room, driver_named
 from gpupkt.dpdk._eal import control, probed_for_us, start_for
 from gpupkt.dpdk._errors import c_string, check, failure, whole
-from gpupkt.dpdk._mempool import DEFAULT_DATA_ROOM
+from gpupkt.dpdk._mempool import DEFAULT_DATA_ROOM, MAX_DATA_ROOM
 
+from gpupkt._cuda.memory cimport GpuMemory
 from gpupkt.dpdk cimport _rte_ethdev as eth
+from gpupkt.dpdk._gpu cimport EVERY_GPU, MOST_PORTS
 from gpupkt.dpdk._mempool cimport free_retired_pools
 from gpupkt.dpdk._ring cimport Ring
-from gpupkt.dpdk._rte cimport SOCKET_ID_ANY, rte_errno, rte_mempool_avail_count, rte_pktmbuf_free_bulk
+from gpupkt.dpdk._rte cimport RTE_BAD_IOVA, SOCKET_ID_ANY, rte_errno, rte_ring
 from gpupkt.dpdk._runtime cimport driver_function
+from gpupkt.dpdk._setup cimport ETHERNET_HEADER, FRAMING
 
 MIN_DESCRIPTORS, DEFAULT_DESCRIPTORS, MAX_DESCRIPTORS = 64, 1024, 32768
 MIN_MTU, DEFAULT_MTU, MAX_MTU = 68, 1500, 65535
 MIN_DATA_ROOM = 64
+MAX_QUEUES = 1024
 SPARE_MBUFS = 128  # beyond what the descriptors keep: drivers refill their rings 32 or 64 at a time
 LINGER_SECONDS = 0.1  # for the last packets to leave a send queue, since few drivers tell when they have
 
 cdef enum:
-    LARGEST_BURST = 32768  # DPDK counts a burst in 16 bits
-    ETHERNET_HEADER = 14
-    FRAMING = ETHERNET_HEADER + 3 * 4  # with three VLAN tags
+    MOST_RINGS = 16  # each way, in a device of the ring driver
 
 cdef dict ports = {}
 
@@ -39,8 +42,13 @@ def find_port(name):
 
 
 def make_transient(EthernetPort port):
-    """Has a port close, and its pool with it, when its last holder lets go."""
-    port.transient = port.owns_pool = True
+    """Has a port close, and its pools with it, when its last holder lets go."""
+    port.transient, port.owned = True, [queue.pool for queue in port._queues]
+
+
+def data_room_for(mtu):
+    """Room for any frame in one mbuf. Some NICs count their buffers in whole kilobytes."""
+    return min(max(DEFAULT_DATA_ROOM, (mtu + FRAMING + 1023) // 1024 * 1024), MAX_DATA_ROOM // 1024 * 1024)
 
 
 cdef set port_ids():
@@ -50,43 +58,58 @@ cdef set port_ids():
 cdef class EthernetPort(Channel):
     """Adds the device that `devargs` describes, and starts it. Closing it removes the device.
 
-    Packets are received into `pool`, or else into a pool of the port's own. A device that the user's
-    EAL flags added is used as it is, and only stopped at the end.
+    Packets are received into `pool`, which may be a list with one for each queue, or else into pools of the
+    port's own. A device that the user's EAL flags added is used as it is, and only stopped at the end.
     """
 
     def __cinit__(self):
-        self.held = []
+        self.held, self.owned, self.mapped, self._queues = [], [], [], []
         self.exclusive[False] = self.exclusive[True] = True
 
     def __init__(
-        self, str devargs not None, *, Mempool pool=None, descriptors=DEFAULT_DESCRIPTORS, mtu=DEFAULT_MTU,
-        promiscuous=True,
+        self, str devargs not None, *, pool=None, descriptors=DEFAULT_DESCRIPTORS, mtu=DEFAULT_MTU,
+        promiscuous=True, queues=1, str flows=None,
     ):
         if self.name is not None:
             raise TypeError("an EthernetPort is initialized once")
         descriptors = whole("descriptors", descriptors, MIN_DESCRIPTORS, MAX_DESCRIPTORS)
         mtu = whole("mtu", mtu, MIN_MTU, MAX_MTU)
-        data_room = DEFAULT_DATA_ROOM if pool is None else pool.data_room
-        whole("the data room of a port's pool", data_room, MIN_DATA_ROOM, MAX_MTU)
+        queues = whole("queues", queues, 1, MAX_QUEUES)
+        pools = [pool] * queues if pool is None else several("pool", pool, Mempool, queues)
+        if len(pools) != queues:
+            raise InputError(f"{queues} queues need one pool or {queues}, not {len(pools)}")
+        try:
+            rules = [] if flows is None else parse_rules(flows, queues)
+        except ValueError as problem:
+            raise InputError(f"flows: {problem}") from None
         self._devargs = Devargs(devargs)
-        check_data_room(self._devargs, data_room)
+        for each in pools:
+            data_room = data_room_for(mtu) if each is None else each.data_room
+            whole("the data room of a port's pool", data_room, MIN_DATA_ROOM, MAX_MTU)
+            _drivers.check_data_room(self._devargs, data_room)
         self.name = self._devargs.name
         with control:
             start_for(self._devargs)
             check_unused(self.name)
             self.plug()
             self.loops = self._devargs.is_of("ring")
-            self.start(pool, descriptors, mtu, promiscuous)
+            self.start(pools, descriptors, mtu, promiscuous, rules)
 
     @staticmethod
-    def from_rings(str name not None, Ring receive not None, Ring send=None):
+    def from_rings(str name not None, receive, send=None):
         """A device of the ring driver that receives from one ring and sends to another, or to the same.
 
-        The port string `dpdk:NAME` finds it. Packets stay in the rings when it closes.
+        With lists of rings it has a queue for each. The port string `dpdk:NAME` finds it. Packets stay in
+        the rings when it closes.
         """
         cdef EthernetPort port = EthernetPort.__new__(EthernetPort)
         cdef eth.rte_eth_from_rings_t create
-        send = receive if send is None else send
+        cdef rte_ring* pointers[2 * MOST_RINGS]
+        cdef Ring ring
+        receive = several("receive", receive, Ring, 1)
+        send = receive if send is None else several("send", send, Ring, 1)
+        whole("the number of rings to receive from", len(receive), 1, MOST_RINGS)
+        whole("the number of rings to send to", len(send), 1, len(receive))
         encoded = c_string("a ring port's name", name, 19)  # the driver makes a ring's name of it
         port._devargs = Devargs(name)
         if port._devargs.name != name or "?" in name:
@@ -94,17 +117,20 @@ cdef class EthernetPort(Channel):
         port.name = name
         with control:
             check_unused(name)
-            receive.check_open()
-            send.check_open()
+            for i, ring in enumerate(receive + send):
+                ring.check_open()
+                pointers[i] = ring.pointer
             create = <eth.rte_eth_from_rings_t>driver_function("net_ring", "rte_eth_from_rings")
-            result = create(encoded, &receive.pointer, 1, &send.pointer, 1, <unsigned>SOCKET_ID_ANY)
+            result = create(
+                encoded, pointers, len(receive), &pointers[len(receive)], len(send), <unsigned>SOCKET_ID_ANY
+            )
             if result < 0:
                 raise failure(rte_errno, f"create ring port {name!r}")
             port.id, port.plugged = result, True
-            for ring in (receive, send):
+            for ring in receive + send:
                 ring._hold()
                 port.held.append(ring)
-            port.start(None, DEFAULT_DESCRIPTORS, DEFAULT_MTU, True)
+            port.start([None] * len(receive), DEFAULT_DESCRIPTORS, DEFAULT_MTU, True, [])
         return port
 
     cdef plug(self):
@@ -123,66 +149,110 @@ cdef class EthernetPort(Channel):
             raise InputError(f"{self.name} is not an Ethernet device")
         self.id, self.plugged = min(added), True
 
-    cdef start(self, Mempool pool, uint16_t descriptors, unsigned mtu, bint promiscuous):
+    cdef start(self, list pools, uint16_t descriptors, unsigned mtu, bint promiscuous, list rules):
         """Configures and starts the device, or else closes it."""
-        cdef eth.rte_eth_dev_info info
-        cdef eth.rte_eth_conf conf
-        cdef uint16_t rx = descriptors, tx = descriptors
-        cdef unsigned socket = eth.rte_eth_dev_socket_id(self.id)
+        cdef Setup setup
         ports[self.name] = self
         self.opened()
         try:
-            check(eth.rte_eth_dev_info_get(self.id, &info), f"query {self.name}")
-            self.driver = info.driver_name.decode()
-            driver = driver_named(self.driver)
-            self.queued = driver.queued
-            if pool is None:
-                pool = Mempool(2 * descriptors + 2047 if driver.allocates else 1)
-                self.owns_pool = True
-            pool._hold()
-            self.held.append(pool)
-            self.pool = pool
-
-            memset(&conf, 0, sizeof(conf))
-            conf.rxmode.mtu = mtu
-            conf.txmode.offloads = info.tx_offload_capa & eth.RTE_ETH_TX_OFFLOAD_MULTI_SEGS
-            if mtu + FRAMING > pool.data_room:
-                conf.rxmode.offloads = info.rx_offload_capa & eth.RTE_ETH_RX_OFFLOAD_SCATTER
-            action = f"set up {self.name}"
-            check(eth.rte_eth_dev_configure(self.id, 1, 1, &conf), action)
-            check(eth.rte_eth_dev_adjust_nb_rx_tx_desc(self.id, &rx, &tx), action)
-            check(eth.rte_eth_rx_queue_setup(self.id, 0, rx, socket, NULL, pool.pointer), action)
-            check(eth.rte_eth_tx_queue_setup(self.id, 0, tx, socket, NULL), action)
-
-            if self.queued:
-                self._tx_descriptors = tx
-                self.shortest, self.longest = ETHERNET_HEADER, min(mtu + FRAMING, info.max_rx_pktlen)
-                if not conf.txmode.offloads:
-                    self.most_segments = 1
-                elif info.tx_desc_lim.nb_mtu_seg_max:
-                    self.most_segments = info.tx_desc_lim.nb_mtu_seg_max
-            elif driver.longest:
-                self.longest = driver.longest
-            self.limited = self.queued or driver.longest is not None
-            self._reserve = (driver.reserve + pool.data_room - 1) // pool.data_room
-            needed = SPARE_MBUFS + self._reserve + (rx + tx if self.queued else 0)
-            if driver.allocates and pool.available < needed:
-                raise InputError(
-                    f"{self.name} could stall on a pool of {pool.size:,} mbufs: "
-                    f"it needs at least {needed + pool.in_use:,}"
-                )
-
+            setup = Setup(self.id, self.name)
+            self.driver = setup.info.driver_name.decode()
+            self.take_pools(pools, descriptors, mtu)
+            self._isolated = bool(rules) and _steering.isolate(self.id, True)
+            setup.configure(pools, descriptors, mtu, self._devargs.pci)
+            self.set_limits(setup, mtu)
+            driver = _drivers.driver_named(self.driver)
+            self._queues = [Queue(self, self.id, index, pool, driver) for index, pool in enumerate(pools)]
+            if driver.allocates:
+                self.check_pools(setup)
             check(eth.rte_eth_dev_start(self.id), f"start {self.name}")
             self.started = True
-            if promiscuous:
-                result = eth.rte_eth_promiscuous_enable(self.id)
-            else:
-                result = eth.rte_eth_promiscuous_disable(self.id)
-            # A driver without the switch has no address filter either, which only the second case misses.
-            check(0 if promiscuous and result == -ENOTSUP else result, f"set {self.name}'s promiscuous mode")
+            if not self._isolated:
+                self.set_promiscuous(promiscuous)
+            for rule in rules:
+                _steering.add_rule(self.id, self.name, rule, len(pools), setup.hashed)
+                self.steered = True
         except BaseException:
             self.close()
             raise
+
+    cdef take_pools(self, list pools, uint16_t descriptors, unsigned mtu):
+        """Holds each queue's pool, after making those that are None."""
+        allocates = _drivers.driver_named(self.driver).allocates
+        for index, pool in enumerate(pools):
+            if pool is None:
+                pool = Mempool(2 * descriptors + 2047, data_room_for(mtu)) if allocates else Mempool(1)
+                self.owned.append(pool)
+            elif pool._placement.on_gpu:
+                _drivers.check_receives_to_gpu(self.driver, self._devargs)
+            pool._hold()
+            self.held.append(pool)
+            pools[index] = pool
+            self._map(pool)
+        self.pool = pools[0]
+
+    cdef set_limits(self, Setup setup, unsigned mtu):
+        driver = _drivers.driver_named(self.driver)
+        self._send_queues = setup.send_queues
+        if driver.queued:
+            self._tx_descriptors = setup.tx_descriptors
+            self.shortest, self.longest = ETHERNET_HEADER, min(mtu + FRAMING, setup.info.max_rx_pktlen)
+            if not setup.conf.txmode.offloads:
+                self.most_segments = 1
+            elif setup.info.tx_desc_lim.nb_mtu_seg_max:
+                self.most_segments = setup.info.tx_desc_lim.nb_mtu_seg_max
+        elif driver.longest:
+            self.longest = driver.longest
+        self.limited = driver.queued or driver.longest is not None
+        if _drivers.leaves_bytes_alone(self.driver, self._devargs):
+            self.reach.gpu = EVERY_GPU
+        elif _drivers.sends_from_gpu(self.driver, self._devargs, setup.send_queues) and self.id < MOST_PORTS:
+            self.reach.port = self.id
+
+    cdef check_pools(self, Setup setup):
+        cdef Queue queue
+        for queue in self._queues:
+            kept = setup.rx_descriptors + setup.tx_descriptors if queue.queued else 0
+            needed = (SPARE_MBUFS + queue.reserve + kept) * self._sharers(queue.pool)
+            if queue.pool.available < needed:
+                raise InputError(
+                    f"{self.name} could stall on a pool of {queue.pool.size:,} mbufs: "
+                    f"it needs at least {needed + queue.pool.in_use:,}"
+                )
+
+    cdef set_promiscuous(self, bint promiscuous):
+        if promiscuous:
+            result = eth.rte_eth_promiscuous_enable(self.id)
+        else:
+            result = eth.rte_eth_promiscuous_disable(self.id)
+        # A driver without the switch has no address filter either, which only the second case misses.
+        check(0 if promiscuous and result == -ENOTSUP else result, f"set {self.name}'s promiscuous mode")
+
+    def _sharers(self, pool):
+        """How many queues receive into a pool."""
+        return [queue.pool for queue in self._queues].count(pool)
+
+    def _map(self, Mempool pool not None):
+        """Lets the NIC reach a pool until the port closes, if that is in GPU memory and the NIC can."""
+        if pool.buffers is None or pool in self.mapped or not _drivers.driver_named(self.driver).maps_gpu:
+            return
+        cdef GpuMemory memory = pool.buffers.memory
+        if eth.rte_dev_dma_map(Setup(self.id, self.name).info.device, memory.base, RTE_BAD_IOVA, memory.size):
+            raise failure(rte_errno, f"map GPU memory to {self.name} (is the nvidia-peermem module loaded?)")
+        pool._hold()
+        self.held.append(pool)
+        self.mapped.append(pool)
+        if self.id < MOST_PORTS:
+            pool.buffers.span.mapped[self.id] = True
+
+    cdef unmap_pools(self):
+        cdef Mempool pool
+        cdef GpuMemory memory
+        for pool in self.mapped:
+            memory = pool.buffers.memory
+            if self.id < MOST_PORTS:
+                pool.buffers.span.mapped[self.id] = False
+            eth.rte_dev_dma_unmap(Setup(self.id, self.name).info.device, memory.base, RTE_BAD_IOVA, memory.size)
 
     cdef unused(self):
         if self.transient:
@@ -190,14 +260,21 @@ cdef class EthernetPort(Channel):
 
     cdef destroy(self):
         cdef eth.rte_eth_dev_info info
-        if self.has_sent and self.queued:
+        cdef Queue queue
+        if any([queue.has_sent and queue.queued for queue in self._queues]):
             time.sleep(LINGER_SECONDS)
         with control:
-            rte_pktmbuf_free_bulk(&self.early[self.early_first], self.early_count)
-            self.early_count = 0
-            if self.started and self.loops and self.plugged:
-                self.discard_waiting()
+            for queue in self._queues:
+                queue.discard_early()
+                if self.started and self.loops and self.plugged:
+                    queue.discard_waiting()
+            self._queues = []
+            if self.steered:
+                _steering.remove_rules(self.id)
             result = eth.rte_eth_dev_stop(self.id) if self.started else 0
+            if self._isolated:
+                _steering.isolate(self.id, False)
+            self.unmap_pools()
             if self.plugged and eth.rte_eth_dev_info_get(self.id, &info) == 0:
                 eth.rte_eth_dev_close(self.id)
                 result = min(result, eth.rte_dev_remove(info.device))
@@ -205,47 +282,28 @@ cdef class EthernetPort(Channel):
             del ports[self.name]
             for resource in self.held:
                 resource._let_go()
-            if self.owns_pool:
-                self.pool.close()
+            for pool in self.owned:
+                pool.close()
             free_retired_pools()
             check(result, f"close {self.name}")
 
-    cdef unsigned burst(self, rte_mbuf** mbufs, unsigned limit) noexcept nogil:
-        if self._reserve:
-            limit = min(limit, rte_mempool_avail_count(self.pool.pointer) // self._reserve)
-        return eth.rte_eth_rx_burst(self.id, 0, mbufs, min(limit, <unsigned>LARGEST_BURST)) if limit else 0
+    cdef Queue queue(self, index, unsigned count):
+        self.check_open()
+        return self._queues[whole("queue", index, 0, <int>count - 1)]
 
-    cdef unsigned take(self, rte_mbuf** mbufs, unsigned limit) noexcept nogil:
-        if not self.early_count:
-            if limit >= SMALLEST_BURST or not self.queued:
-                return self.burst(mbufs, limit)
-            self.early_first, self.early_count = 0, self.burst(self.early, SMALLEST_BURST)
-        limit = min(limit, self.early_count)
-        memcpy(mbufs, &self.early[self.early_first], limit * sizeof(rte_mbuf*))
-        self.early_first += limit
-        self.early_count -= limit
-        return limit
-
-    cdef unsigned put(self, rte_mbuf** mbufs, unsigned count) noexcept nogil:
-        self.has_sent = True
-        return eth.rte_eth_tx_burst(self.id, 0, mbufs, min(count, <unsigned>LARGEST_BURST))
-
-    cdef void reclaim(self) noexcept nogil:
-        if self.queued:
-            eth.rte_eth_tx_done_cleanup(self.id, 0, 0)
-
-    def _prime(self):
-        """Polls once and keeps what comes, since a memif client has no buffers on offer until it does."""
-        if self.queued and not self.early_count:
-            self.early_first, self.early_count = 0, self.burst(self.early, SMALLEST_BURST)
-
-    def receive(self, limit=32):
+    def receive(self, limit=32, *, queue=0):
         """Up to `limit` of the packets that have arrived. It does not wait."""
-        return self.take_objects(limit)
+        return self.queue(queue, len(self._queues)).take_objects(limit)
 
-    def send(self, mbufs):
+    def send(self, mbufs, *, queue=0):
         """Hands over as many as fit, from the first on, and returns how many. The rest stay the caller's."""
-        return self.put_objects(mbufs)
+        return self.queue(queue, self._send_queues).put_objects(mbufs)
+
+    @property
+    def queues(self):
+        """How many receive queues it has."""
+        self.check_open()
+        return len(self._queues)
 
     @property
     def mac(self):
@@ -283,6 +341,15 @@ cdef class EthernetPort(Channel):
             "tx_bytes": stats.obytes,
             "tx_errors": stats.oerrors,
         }
+
+
+cdef list several(str name, given, kind, int copies):
+    """An argument that is one object or a list of them, as a list."""
+    items = list(given) if isinstance(given, (list, tuple)) else [given] * copies
+    for item in items:
+        if not isinstance(item, kind):
+            raise TypeError(f"{name} must be a {kind.__name__} or a list of them, not {type(item).__name__}")
+    return items
 
 
 cdef check_unused(str name):

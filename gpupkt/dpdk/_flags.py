@@ -13,6 +13,9 @@ from gpupkt.dpdk._runtime import DRIVER_DIRECTORY
 MEGABYTES = 512
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 HUGE_PAGES = Path("/sys/kernel/mm/hugepages")
+NO_HUGE_PAGES = (
+    "needs huge pages, and none is free: reserve some, for example with `dpdk-hugepages.py --setup 1G`"
+)
 
 # These drivers take every device that they find, even under --no-pci, unless a flag holds them back.
 _RESTRAINTS = {
@@ -22,28 +25,35 @@ _RESTRAINTS = {
 }
 
 
-def default_flags(pci: Collection[Devargs]) -> list[str]:
-    """Flags that share nothing with other processes and probe only the given PCI devices."""
+def default_flags(pci: Collection[Devargs], huge: bool, primary: str | None) -> list[str]:
+    """Flags that probe only the given PCI devices, and share nothing with any process but `primary`."""
     flags = [f"--lcores=0@{min(os.sched_getaffinity(0))}", "--no-telemetry", "--log-level=*:warning"]
     drivers = Path(DRIVER_DIRECTORY)
     flags += [flag for driver, flag in _RESTRAINTS.items() if any(drivers.glob(f"librte_{driver}.so*"))]
+    allowed = list({device.name: f"--allow={device.text}" for device in pci}.values())
+    if primary is not None:
+        return [*flags, "--proc-type=secondary", f"--file-prefix={primary}", *(allowed or ["--no-pci"])]
+    free = free_huge_megabytes()
+    if pci and not free:
+        raise InputError(f"PCI device {next(iter(pci)).name} {NO_HUGE_PAGES}")
     if not pci:
-        return [*flags, "--no-pci", "--no-huge", "--no-shconf", "--iova-mode=va", "-m", str(MEGABYTES)]
-    free = _free_huge_megabytes()
-    if not free:
-        raise InputError(
-            f"PCI device {next(iter(pci)).name} needs huge pages, and none is free: "
-            "reserve some, for example with `dpdk-hugepages.py --setup 1G`"
-        )
-    allowed = {device.name: f"--allow={device.text}" for device in pci}
-    return [*flags, "--in-memory", "-m", str(min(free, MEGABYTES)), *allowed.values()]
+        flags += ["--no-pci", "--iova-mode=va"]
+    if pci or (huge and free):
+        return [*flags, "--in-memory", "-m", str(min(free, MEGABYTES)), *allowed]
+    return [*flags, "--no-huge", "--no-shconf", "-m", str(MEGABYTES)]
+
+
+def config_file(prefix: str) -> Path:
+    """The file that a primary process with this file prefix keeps locked, where EAL would look for it."""
+    fallback = "/var/run" if os.getuid() == 0 else os.environ.get("XDG_RUNTIME_DIR", "/tmp")
+    return Path(os.environ.get("RUNTIME_DIRECTORY", fallback), "dpdk", prefix, "config")
 
 
 def is_present(device: Devargs) -> bool:
     return (PCI_DEVICES / device.name).exists()
 
 
-def _free_huge_megabytes() -> int:
+def free_huge_megabytes() -> int:
     kilobytes = 0
     for size in HUGE_PAGES.glob("hugepages-*kB"):
         page = int(size.name.removeprefix("hugepages-").removesuffix("kB"))

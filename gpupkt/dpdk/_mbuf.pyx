@@ -9,17 +9,19 @@ from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_FillInfo, PyBuffer_Release,
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport INT16_MAX, UINT16_MAX, uint8_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcpy
 
 from gpupkt._errors import InputError, RunError
 
-from gpupkt.dpdk._chain cimport borrowed_buffer_holders, join
+from gpupkt.dpdk._chain cimport borrowed_buffer_holders, first_byte
+from gpupkt.dpdk._gpu cimport core_reach, is_beyond, span_of
 from gpupkt.dpdk._rte cimport (
-    RTE_MBUF_MAX_NB_SEGS, rte_mbuf_ext_refcnt_set, rte_mbuf_ext_shared_info, rte_mbuf_refcnt_read,
-    rte_mbuf_refcnt_update, rte_mem_virt2iova, rte_pktmbuf_append, rte_pktmbuf_attach_extbuf,
-    rte_pktmbuf_clone, rte_pktmbuf_free, rte_pktmbuf_free_seg, rte_pktmbuf_headroom, rte_pktmbuf_lastseg,
-    rte_pktmbuf_prepend, rte_pktmbuf_refcnt_update, rte_pktmbuf_tailroom,
+    RTE_MBUF_MAX_NB_SEGS, RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF, rte_mbuf_ext_refcnt_set,
+    rte_mbuf_ext_shared_info, rte_mbuf_refcnt_read, rte_mbuf_refcnt_update, rte_mem_virt2iova,
+    rte_pktmbuf_append, rte_pktmbuf_attach_extbuf, rte_pktmbuf_clone, rte_pktmbuf_free, rte_pktmbuf_free_seg,
+    rte_pktmbuf_headroom, rte_pktmbuf_lastseg, rte_pktmbuf_prepend, rte_pktmbuf_priv_flags,
+    rte_pktmbuf_refcnt_update, rte_pktmbuf_tailroom,
 )
+from gpupkt.dpdk._transfer cimport Download, write_now
 
 
 cdef struct External:
@@ -126,9 +128,24 @@ cdef class Mbuf:
         return True
 
     def __bytes__(self):
-        packet = PyBytes_FromStringAndSize(NULL, self.get().pkt_len)
-        join(self.get(), <uint8_t*>PyBytes_AS_STRING(packet))
-        return packet
+        return Mbuf.read_bulk((self,))[0]
+
+    @staticmethod
+    def read_bulk(mbufs):
+        """The `bytes` of each mbuf. From GPU memory this is much quicker than asking one at a time."""
+        cdef Download download = Download()
+        cdef Mbuf mbuf
+        held = list(mbufs)
+        packets = []
+        for item in held:
+            if not isinstance(item, Mbuf):
+                raise TypeError(f"expected an Mbuf, not {type(item).__name__}")
+            mbuf = item
+            packet = PyBytes_FromStringAndSize(NULL, mbuf.get().pkt_len)
+            packets.append(packet)
+            download.read(mbuf.get(), 0, len(packet), <uint8_t*>PyBytes_AS_STRING(packet))
+        download.finish()
+        return packets
 
     def __repr__(self):
         if not self.pointer:
@@ -157,12 +174,23 @@ cdef class Mbuf:
         """The first segment's holders: this object, its shares and its clones."""
         return holders(self.get())
 
+    @property
+    def gpu_bytes(self):
+        """How many of the packet's bytes lie in GPU memory."""
+        cdef rte_mbuf* segment = self.get()
+        total = 0
+        while segment:
+            total += segment.data_len if span_of(segment) else 0
+            segment = segment.next
+        return total
+
     def view(self):
         """The bytes of a one-segment packet as a writable uint8 array, without a copy.
 
         The array keeps its buffer out of the pool for as long as it lives.
         """
-        if self.get().next:
+        check_on_host(self.get())
+        if self.pointer.next:
             raise InputError(f"this mbuf has {self.pointer.nb_segs} segments: use segments() or bytes()")
         return view_of(pin_of(self.pointer))
 
@@ -170,6 +198,7 @@ cdef class Mbuf:
         """An array like `view`'s for each segment."""
         pinned = []
         cdef rte_mbuf* segment = self.get()
+        check_on_host(segment)
         while segment:
             pinned.append(pin_of(segment))
             segment = segment.next
@@ -181,14 +210,16 @@ cdef class Mbuf:
         cdef rte_mbuf* head = self.get_alone("append to")
         cdef rte_mbuf* last = rte_pktmbuf_lastseg(head)
         check_room(last, len(more), rte_pktmbuf_tailroom(last), "tailroom")
-        memcpy(rte_pktmbuf_append(head, len(more)), <const char*>more, len(more))
+        write_now(last, first_byte(last) + last.data_len, more, len(more))
+        rte_pktmbuf_append(head, len(more))
 
     def prepend(self, data):
         """Copies bytes into the room before the packet."""
         cdef bytes more = as_bytes(data)
         cdef rte_mbuf* head = self.get_alone("prepend to")
         check_room(head, len(more), rte_pktmbuf_headroom(head), "headroom")
-        memcpy(rte_pktmbuf_prepend(head, len(more)), <const char*>more, len(more))
+        write_now(head, first_byte(head) - len(more), more, len(more))
+        rte_pktmbuf_prepend(head, len(more))
 
     def chain(self, Mbuf tail not None):
         """Takes over the segments of `tail`, which may be shared, as the end of this packet."""
@@ -206,6 +237,8 @@ cdef class Mbuf:
     def clone(self):
         """An indirect mbuf from the same pool, which shows the same bytes."""
         check_room_for_holder(self.get())
+        if rte_pktmbuf_priv_flags(self.pointer.pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF:
+            raise InputError("the mbufs of a pool in GPU memory keep their buffers, so none can be a clone: share()")
         cdef rte_mbuf* clone = rte_pktmbuf_clone(self.pointer, self.pointer.pool)
         if not clone:
             raise RunError("the pool has too few mbufs left for a clone")
@@ -253,6 +286,11 @@ cdef class Mbuf:
         cdef rte_mbuf* pointer = self.pointer
         self.pointer = NULL
         rte_pktmbuf_free(pointer)
+
+
+cdef check_on_host(rte_mbuf* head):
+    if is_beyond(head, core_reach()):
+        raise InputError("NumPy cannot show an mbuf that lies in GPU memory: bytes() copies it")
 
 
 cdef check_room(rte_mbuf* segment, size_t wanted, size_t room, str kind):

@@ -1,14 +1,32 @@
 from collections.abc import Iterable
 
 from gpupkt.dpdk._mbuf import Mbuf, _Data
+from gpupkt.dpdk._placement import Placement
 from gpupkt.dpdk._resource import Resource
 
 MAX_SIZE: int
 MAX_DATA_ROOM: int
 DEFAULT_DATA_ROOM: int
 
+def prepare_for(placement: Placement) -> None: ...
+
 class Mempool(Resource):
-    def __init__(self, size: int = 4095, data_room: int = 2048) -> None: ...
+    _placement: Placement
+    def __init__(
+        self,
+        size: int = 4095,
+        data_room: int = 2048,
+        *,
+        memory: str | None = None,
+        gpu: int | None = None,
+        split: int | None = None,
+    ) -> None: ...
+    @property
+    def memory(self) -> str: ...
+    @property
+    def gpu(self) -> int | None: ...
+    @property
+    def split(self) -> int | None: ...
     @property
     def size(self) -> int: ...
     @property

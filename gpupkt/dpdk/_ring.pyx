@@ -3,7 +3,9 @@
 from gpupkt._errors import InputError
 from gpupkt.dpdk._eal import EAL, control
 from gpupkt.dpdk._errors import c_string, failure, whole
+from gpupkt.dpdk._runtime import is_secondary
 
+from gpupkt.dpdk._gpu cimport EVERY_GPU
 from gpupkt.dpdk._mempool cimport free_retired_pools
 from gpupkt.dpdk._rte cimport (
     RING_F_EXACT_SZ, RTE_RING_NAMESIZE, SOCKET_ID_ANY, rte_errno, rte_mbuf, rte_ring_count, rte_ring_create,
@@ -17,16 +19,17 @@ DEFAULT_CAPACITY = 4096
 cdef dict rings = {}
 
 
-def check_name(name):
-    if name.startswith(("MP_", "ETH_RXTX")):
+def check_name(name, bint of_primary=False):
+    """The rings of another process's ring devices are a way into it. Those of pools never hold packets."""
+    if name.startswith("MP_") or name.startswith("ETH_RXTX") and not of_primary:
         raise InputError(f"the name {name!r} is of a kind that DPDK keeps for the rings of pools and devices")
     return c_string("a ring's name", name, RTE_RING_NAMESIZE - 1)
 
 
 def find_ring(str name):
     """The ring of this name, or None."""
-    encoded = check_name(name)
     EAL()
+    encoded = check_name(name, is_secondary())
     if name in rings:
         return rings[name]
     cdef rte_ring* pointer = rte_ring_lookup(encoded)
@@ -84,6 +87,8 @@ cdef class Ring(Channel):
         self.capacity = rte_ring_get_capacity(pointer)
         self.exclusive[False] = rte_ring_is_cons_single(pointer)
         self.exclusive[True] = rte_ring_is_prod_single(pointer)
+        if not is_secondary():  # or else its reader may be a process that cannot see our GPU memory
+            self.reach.gpu = EVERY_GPU
         rings[name] = self
         self.opened()
 

@@ -4,6 +4,11 @@ from libc.stdint cimport int16_t, uint16_t, uint32_t, uint64_t
 from libc.stdio cimport FILE
 
 
+# External-buffer pools and DMA mapping are marked as experimental in DPDK 22.11.
+cdef extern from *:
+    "#define ALLOW_EXPERIMENTAL_API"
+
+
 cdef extern from "<rte_version.h>" nogil:
     """
     #if RTE_VERSION < RTE_VERSION_NUM(21, 11, 0, 0)
@@ -24,13 +29,26 @@ cdef extern from "<rte_log.h>" nogil:
 cdef extern from "<rte_eal.h>" nogil:
     const char* RTE_EAL_PMD_PATH
 
+    enum:
+        RTE_PROC_SECONDARY
+
     int rte_eal_init(int argc, char** argv)
     int rte_eal_has_pci()
+    int rte_eal_has_hugepages()
+    int rte_eal_process_type()
+    int rte_eal_primary_proc_alive(const char* config_file)
+    const char* rte_eal_get_runtime_dir()
+
+
+cdef extern from "<rte_lcore.h>" nogil:
+    void rte_thread_unregister()
 
 
 cdef extern from "<rte_memory.h>" nogil:
     enum:
         SOCKET_ID_ANY
+
+    const uint64_t RTE_BAD_IOVA
 
     enum rte_mem_event:
         RTE_MEM_EVENT_FREE
@@ -48,6 +66,8 @@ cdef extern from "<rte_memory.h>" nogil:
 
     int rte_memseg_contig_walk(rte_memseg_contig_walk_t visit, void* argument)
     rte_memseg_list* rte_mem_virt2memseg_list(const void* address)
+    int rte_extmem_register(void* address, size_t size, uint64_t* iovas, unsigned pages, size_t page_size)
+    int rte_extmem_unregister(void* address, size_t size)
     uint64_t rte_mem_virt2iova(const void* address)
     int rte_mem_event_callback_register(const char* name, rte_mem_event_callback_t callback, void* argument)
     int rte_mem_event_callback_unregister(const char* name, void* argument)
@@ -80,15 +100,27 @@ cdef extern from "<rte_mempool.h>" nogil:
     struct rte_mempool:
         pass
 
+    struct rte_mempool_memhdr:
+        void* addr
+        size_t len
+
     void rte_mempool_free(rte_mempool* pool)
     unsigned rte_mempool_avail_count(const rte_mempool* pool)
     unsigned rte_mempool_in_use_count(const rte_mempool* pool)
+
+
+cdef extern from "<rte_mempool.h>":
+    uint32_t rte_mempool_mem_iter(
+        rte_mempool* pool, void (*visit)(rte_mempool*, void*, rte_mempool_memhdr*, unsigned) noexcept,
+        void* argument,
+    )
 
 
 cdef extern from "<rte_mbuf.h>" nogil:
     enum:
         RTE_PKTMBUF_HEADROOM
         RTE_MBUF_MAX_NB_SEGS
+        RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF
 
     const uint64_t RTE_MBUF_F_INDIRECT
     const uint64_t RTE_MBUF_F_EXTERNAL
@@ -96,6 +128,13 @@ cdef extern from "<rte_mbuf.h>" nogil:
     struct rte_mbuf_ext_shared_info:
         void (*free_cb)(void* address, void* opaque) noexcept nogil
         void* fcb_opaque
+        uint16_t refcnt
+
+    struct rte_pktmbuf_extmem:
+        void* buf_ptr
+        uint64_t buf_iova
+        size_t buf_len
+        uint16_t elt_size
 
     struct rte_mbuf:
         void* buf_addr
@@ -117,6 +156,11 @@ cdef extern from "<rte_mbuf.h>" nogil:
     rte_mempool* rte_pktmbuf_pool_create(
         const char* name, unsigned count, unsigned cache, uint16_t private, uint16_t room, int socket
     )
+    rte_mempool* rte_pktmbuf_pool_create_extbuf(
+        const char* name, unsigned count, unsigned cache, uint16_t private, uint16_t room, int socket,
+        const rte_pktmbuf_extmem* memory, unsigned pieces,
+    )
+    uint32_t rte_pktmbuf_priv_flags(rte_mempool* pool)
     rte_mbuf* rte_pktmbuf_alloc(rte_mempool* pool)
     int rte_pktmbuf_alloc_bulk(rte_mempool* pool, rte_mbuf** mbufs, unsigned count)
     void rte_pktmbuf_free(rte_mbuf* mbuf)

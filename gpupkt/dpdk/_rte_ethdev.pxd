@@ -11,6 +11,8 @@ cdef extern from "<rte_dev.h>" nogil:
 
     int rte_dev_probe(const char* devargs)
     int rte_dev_remove(rte_device* device)
+    int rte_dev_dma_map(rte_device* device, void* address, uint64_t iova, size_t size)
+    int rte_dev_dma_unmap(rte_device* device, void* address, uint64_t iova, size_t size)
 
 
 cdef extern from "<rte_ethdev.h>" nogil:
@@ -18,7 +20,14 @@ cdef extern from "<rte_ethdev.h>" nogil:
         RTE_MAX_ETHPORTS
 
     const uint64_t RTE_ETH_RX_OFFLOAD_SCATTER
+    const uint64_t RTE_ETH_RX_OFFLOAD_BUFFER_SPLIT
     const uint64_t RTE_ETH_TX_OFFLOAD_MULTI_SEGS
+    const uint64_t RTE_ETH_RSS_IP
+    const uint64_t RTE_ETH_RSS_UDP
+    const uint64_t RTE_ETH_RSS_TCP
+
+    enum rte_eth_rx_mq_mode:
+        RTE_ETH_MQ_RX_RSS
 
     struct rte_ether_addr:
         uint8_t addr_bytes[6]
@@ -26,22 +35,51 @@ cdef extern from "<rte_ethdev.h>" nogil:
     struct rte_eth_desc_lim:
         uint16_t nb_mtu_seg_max
 
+    struct rte_eth_rxseg_capa:
+        bint multi_pools
+
+    struct rte_eth_rxseg_split:
+        rte_mempool* mp
+        uint16_t length
+
+    union rte_eth_rxseg:
+        rte_eth_rxseg_split split
+
+    struct rte_eth_rxconf:
+        uint16_t rx_nseg
+        uint64_t offloads
+        rte_eth_rxseg* rx_seg
+
     struct rte_eth_dev_info:
         rte_device* device
         const char* driver_name
+        uint16_t max_mtu
         uint32_t max_rx_pktlen
+        uint16_t max_rx_queues
+        uint16_t max_tx_queues
+        uint64_t flow_type_rss_offloads
+        rte_eth_rxconf default_rxconf
+        rte_eth_rxseg_capa rx_seg_capa
         uint64_t rx_offload_capa
         uint64_t tx_offload_capa
         rte_eth_desc_lim tx_desc_lim
 
     struct rte_eth_rxmode:
+        rte_eth_rx_mq_mode mq_mode
         uint32_t mtu
         uint64_t offloads
 
     struct rte_eth_txmode:
         uint64_t offloads
 
+    struct rte_eth_rss_conf:
+        uint64_t rss_hf
+
+    struct rx_advanced:  # it has no name in C
+        rte_eth_rss_conf rss_conf
+
     struct rte_eth_conf:
+        rx_advanced rx_adv_conf
         rte_eth_rxmode rxmode
         rte_eth_txmode txmode
 
@@ -56,6 +94,8 @@ cdef extern from "<rte_ethdev.h>" nogil:
     int rte_eth_dev_info_get(uint16_t port, rte_eth_dev_info* info)
     int rte_eth_dev_socket_id(uint16_t port)
     int rte_eth_dev_configure(uint16_t port, uint16_t rx_queues, uint16_t tx_queues, const rte_eth_conf* conf)
+    int rte_eth_dev_get_mtu(uint16_t port, uint16_t* mtu)
+    int rte_eth_dev_set_mtu(uint16_t port, uint16_t mtu)
     int rte_eth_dev_adjust_nb_rx_tx_desc(uint16_t port, uint16_t* rx, uint16_t* tx)
     int rte_eth_rx_queue_setup(
         uint16_t port, uint16_t queue, uint16_t descriptors, unsigned socket, const void* conf,

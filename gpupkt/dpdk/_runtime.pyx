@@ -10,7 +10,9 @@ from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
 from gpupkt._errors import InputError
 
 from gpupkt.dpdk._rte cimport (
-    RTE_EAL_PMD_PATH, rte_eal_has_pci, rte_eal_init, rte_errno, rte_openlog_stream, rte_version,
+    RTE_EAL_PMD_PATH, RTE_PROC_SECONDARY, rte_eal_get_runtime_dir, rte_eal_has_hugepages, rte_eal_has_pci,
+    rte_eal_init, rte_eal_primary_proc_alive, rte_eal_process_type, rte_errno, rte_openlog_stream,
+    rte_thread_unregister, rte_version,
 )
 
 
@@ -72,11 +74,29 @@ def initialize(flags):
         result = -rte_errno if rte_eal_init(count, argv) < 0 else 0
         stdout = output
     os.sched_setaffinity(0, cores)  # EAL pins the thread that starts it
+    if result == 0 and is_secondary():
+        rte_thread_unregister()  # or it would share pools' caches with the primary's core of the same number
     return result
 
 
 def has_pci():
     return bool(rte_eal_has_pci())
+
+
+def has_huge_pages():
+    return bool(rte_eal_has_hugepages())
+
+
+def is_secondary():
+    return rte_eal_process_type() == RTE_PROC_SECONDARY
+
+
+def file_prefix():
+    return os.path.basename(os.fsdecode(rte_eal_get_runtime_dir()))
+
+
+def is_primary_alive(config_file):
+    return bool(rte_eal_primary_proc_alive(os.fsencode(config_file)))
 
 
 cdef void* driver_function(str driver, str name) except NULL:

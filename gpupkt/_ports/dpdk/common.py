@@ -7,30 +7,49 @@ from contextlib import ExitStack
 from gpupkt._errors import InputError
 from gpupkt._ports.base import Port, Use
 from gpupkt._ports.dpdk.sink import MbufSink
-from gpupkt._ports.dpdk.source import LAYOUT
+from gpupkt._ports.dpdk.source import LAYOUT, MbufSource
 from gpupkt._ports.dpdk.supply import Supply
 from gpupkt._ports.options import Options
 from gpupkt.dpdk._channel import Channel
-from gpupkt.dpdk._eal import control
+from gpupkt.dpdk._eal import Wish, control, wishes
 from gpupkt.dpdk._ethernet import MIN_DATA_ROOM
-from gpupkt.dpdk._mempool import DEFAULT_DATA_ROOM, MAX_DATA_ROOM
+from gpupkt.dpdk._gpu import regions_on
+from gpupkt.dpdk._mempool import DEFAULT_DATA_ROOM, MAX_DATA_ROOM, prepare_for
+from gpupkt.dpdk._placement import KINDS, MAX_GPU, MAX_SPLIT, Placement, place
 
 
 class MbufPort(Port):
     _mbuf_layout = LAYOUT
 
-    def __init__(self, name: str, options: Options) -> None:
+    def __init__(self, name: str, options: Options, data_room: int = DEFAULT_DATA_ROOM) -> None:
         super().__init__(name)
         self._error = options.error
-        self._data_room = options.integer("data_room", DEFAULT_DATA_ROOM, MIN_DATA_ROOM, MAX_DATA_ROOM)
+        self._data_room = options.integer("data_room", data_room, MIN_DATA_ROOM, MAX_DATA_ROOM)
+        memory = options.choice("memory", None, KINDS)
+        self._gpu = options.integer("gpu", None, 0, MAX_GPU)
+        split = options.integer("split", None, 1, MAX_SPLIT)
+        try:
+            self._placement = place(memory, self._gpu, split)
+        except InputError as problem:
+            raise options.error(str(problem)) from None
+        self._wish = Wish(huge_pages=memory == "huge")
+        wishes.add(self._wish)
         self._cleanup = ExitStack()
 
     def _open(self, use: Use) -> None:
         try:
             with control:  # so that no other pipeline closes or makes it between the search and the claim
+                self._place(use)
                 self._connect(use)
         except InputError as problem:
             raise self._error(str(problem)) from None
+
+    def _place(self, use: Use) -> None:
+        """Settles which GPU the port's memory belongs to: the pipeline's, unless the `gpu` option says."""
+        if self._placement.gpu is not None and self._gpu is None:
+            self._placement = self._placement._replace(gpu=use.gpu or 0)
+        if self._placement.memory != "host":
+            prepare_for(self._placement)
 
     def _connect(self, use: Use) -> None:
         """Finds or makes the ring or device, and sets `_sources` and `_sinks`."""
@@ -46,13 +65,18 @@ class MbufPort(Port):
                 channel._claim(sending)
                 self._cleanup.callback(channel._unclaim, sending)
 
-    def _supply(self) -> Supply:
-        supply = Supply(self._data_room)
+    def _supply(self, placement: Placement) -> Supply:
+        supply = Supply(self._data_room, placement)
         self._cleanup.callback(supply.close)
         return supply
 
-    def _sink(self, channel: Channel, use: Use, *, live: bool) -> MbufSink:
-        supply = self._supply()
+    def _relay_source(self, channel: Channel, use: Use) -> MbufSource:
+        """A source of the mbufs that some sender made, which may be in any memory."""
+        on_gpu = self._placement.on_gpu or (use.gpu is not None and bool(regions_on(use.gpu)))
+        return MbufSource(channel, self._supply(self._placement.on_host), use, self._warnings, 0, on_gpu)
+
+    def _sink(self, channel: Channel, use: Use, placement: Placement, *, live: bool) -> MbufSink:
+        supply = self._supply(placement)
         if any(port._mbuf_layout is None for port in use.inputs):
             supply.add_pool()  # so that a lack of memory shows before the run
         return MbufSink(channel, supply, live, self._warnings)

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from gpupkt._errors import InputError
 from gpupkt._ports.base import Use
 from gpupkt._ports.dpdk.common import MbufPort
-from gpupkt._ports.dpdk.source import CaptureSource, DeviceSource
+from gpupkt._ports.dpdk.losses import Losses
+from gpupkt._ports.dpdk.source import CaptureSource, MbufSource
+from gpupkt._ports.flows import flow_rules
 from gpupkt._ports.options import Options
 from gpupkt.dpdk import _eal, _ethernet
 from gpupkt.dpdk._devargs import Devargs
-from gpupkt.dpdk._drivers import check_data_room, driver_named
+from gpupkt.dpdk._drivers import check_data_room, check_receives_to_gpu, driver_named
 from gpupkt.dpdk._ethernet import SPARE_MBUFS, EthernetPort
 from gpupkt.dpdk._mempool import MAX_SIZE, Mempool
+from gpupkt.dpdk._placement import Placement
+from gpupkt.dpdk._queue import Queue
 
 PCI_LINK_SECONDS = 10.0
 MARGIN = 1024  # mbufs in a default pool for chains, and for the send queues of other ports
@@ -24,7 +29,9 @@ class DevicePort(MbufPort):
     """The open `EthernetPort` of that name, or else a device that is added for the run."""
 
     def __init__(self, target: str, options: Options) -> None:
-        super().__init__(f"dpdk:{target.partition(',')[0]}", options)
+        self._mtu = options.integer("mtu", None, _ethernet.MIN_MTU, _ethernet.MAX_MTU)
+        data_room = _ethernet.data_room_for(self._mtu or _ethernet.DEFAULT_MTU)
+        super().__init__(f"dpdk:{target.partition(',')[0]}", options, data_room)
         try:
             self._devargs = Devargs(target)
             check_data_room(self._devargs, self._data_room)
@@ -34,10 +41,16 @@ class DevicePort(MbufPort):
         self._descriptors = options.integer(
             "descriptors", None, _ethernet.MIN_DESCRIPTORS, _ethernet.MAX_DESCRIPTORS
         )
-        self._mtu = options.integer("mtu", None, _ethernet.MIN_MTU, _ethernet.MAX_MTU)
+        self._queues = options.integer("queues", None, 1, _ethernet.MAX_QUEUES)
+        captures = len(self._devargs.values("rx_pcap"))  # the pcap driver reads each on a queue of its own
+        self._new_queues = self._queues or captures or 1
+        if self._new_queues < captures:
+            raise options.error(f"its {captures} rx_pcap files need {captures} queues")
+        self._rules = flow_rules(options, self._new_queues)
         self._promiscuous = options.flag("promiscuous", True)
         self._link_wait = options.number("link_wait", PCI_LINK_SECONDS if self._devargs.pci else 0.0, 0, 3600)
         self._device: EthernetPort | None = None
+        self._losses: Losses | None = None
 
         files = self._devargs.arguments if self._devargs.is_of("pcap") else {}
         self._reads = Path(files["rx_pcap"]) if "rx_pcap" in files else None
@@ -54,8 +67,24 @@ class DevicePort(MbufPort):
             self._claim(device, use)
             self._check_nothing_to_set(device)
             self._device = device
-        self._sources = [self._source(device)] if use.receive else []
-        self._sinks = [self._sink(device, use, live=self._writes is None)] if use.send else []
+        if self._rules and not device._isolated and not any(rule.catch_all for rule in self._rules):
+            self._warnings.append(f"{self.name} cannot shut out the packets that match no flow rule")
+        self._sources = [self._source(device, queue, use) for queue in device._queues if use.receive]
+        self._sinks = []
+        if use.send:
+            self._map_inputs(device, use)
+            # Copies are made for a sender's sake only where a receiver gets the very mbufs.
+            placement = self._placement.on_host if _allocates(device) else self._placement
+            for queue in device._queues[: device._send_queues]:
+                self._sinks.append(self._sink(queue, use, placement, live=self._writes is None))
+
+    def _map_inputs(self, device: EthernetPort, use: Use) -> None:
+        """Lets a NIC send straight from the GPU memory that other NICs receive into."""
+        for port in use.inputs:
+            if isinstance(port, DevicePort) and port._device is not None:
+                for queue in port._device._queues:
+                    if not queue.pool.closed:
+                        device._map(queue.pool)
 
     def _start(self) -> None:
         assert self._device is not None
@@ -65,41 +94,57 @@ class DevicePort(MbufPort):
                 self._warnings.append(f"the link of {self.name} was still down after {self._link_wait:g} s")
                 break
             time.sleep(0.01)
-        for source in self._sources:
-            if isinstance(source, DeviceSource):
-                self._device._prime()
-                source.restart_count()
+        self._losses = Losses(self._device)
+        for index, source in enumerate(self._sources):
+            self._device._queues[index].prime()
+            if index == 0 and isinstance(source, MbufSource):  # the device counts for all its queues at once
+                source.device_losses = self._losses.missed
+
+    def _counters(self) -> dict[str, int]:
+        return self._losses.counts() if self._losses else {}
+
+    def _close(self) -> None:
+        self._device = self._losses = None
+        super()._close()
 
     def _add(self, use: Use) -> EthernetPort:
         self._check_files(use)
         _eal.start_for(self._devargs)
         descriptors = self._descriptors or _ethernet.DEFAULT_DESCRIPTORS
+        placement = self._placement
         if self._devargs.is_of("ring"):
-            size = 1  # the driver insists on a pool, and never uses it
+            size, placement = 1, Placement()  # the driver insists on a pool, and never uses it
         else:
             queued = not (self._devargs.is_of("null") or self._devargs.is_of("pcap"))
             size = (use.in_flight if use.receive else 0) + 2 * descriptors * queued + SPARE_MBUFS + MARGIN
-        pool = Mempool(self._pool_size or size, self._data_room)
-        try:
+            if placement.on_gpu and self._devargs.is_of("pcap"):  # before the driver empties its output file
+                check_receives_to_gpu("net_pcap", self._devargs)
+        with ExitStack() as unless_added:
+            pools = [
+                unless_added.enter_context(
+                    Mempool(self._pool_size or size, self._data_room, **placement._asdict())
+                )
+                for _ in range(self._new_queues)
+            ]
             device = EthernetPort(
                 self._devargs.text,
-                pool=pool,
+                pool=pools,
                 descriptors=descriptors,
                 mtu=self._mtu or _ethernet.DEFAULT_MTU,
                 promiscuous=self._promiscuous,
+                queues=self._new_queues,
+                flows=";".join(rule.text for rule in self._rules) or None,
             )
-        except BaseException:
-            pool.close()
-            raise
+            unless_added.pop_all()
         _ethernet.make_transient(device)
         return device
 
     def _check_files(self, use: Use) -> None:
         """The pcap driver empties its output file as soon as it is added, and ignores a missing side."""
-        if self._writes and self._writes.exists():
-            for port in (self, *use.inputs):
-                path = port._reads
-                if path and path.exists() and path.samefile(self._writes):
+        read = [*map(Path, self._devargs.values("rx_pcap")), *(port._reads for port in use.inputs)]
+        for written in filter(Path.exists, map(Path, self._devargs.values("tx_pcap"))):
+            for path in read:
+                if path and path.exists() and path.samefile(written):
                     raise InputError(f"it would overwrite the input {path}")
         if self._devargs.is_of("pcap"):
             for wanted, side in ((use.receive, "rx_"), (use.send, "tx_")):
@@ -109,17 +154,30 @@ class DevicePort(MbufPort):
     def _check_nothing_to_set(self, device: EthernetPort) -> None:
         arguments = self._devargs.arguments
         other_arguments = arguments and arguments != device._devargs.arguments
-        if other_arguments or self._pool_size or self._descriptors or self._mtu or not self._promiscuous:
+        other_memory = _allocates(device) and self._placement not in (Placement(), device.pool._placement)
+        settings = self._pool_size, self._descriptors, self._mtu, self._rules, not self._promiscuous
+        if (
+            other_arguments
+            or other_memory
+            or any(settings)
+            or self._queues not in (None, len(device._queues))
+        ):
             raise InputError(f"{device.name} is open already, so its settings cannot change: name it alone")
 
-    def _source(self, device: EthernetPort) -> DeviceSource:
-        lendable = 0
-        if driver_named(device.driver).allocates:
-            free = device.pool.available - device._tx_descriptors - device._reserve
-            lendable = free - SPARE_MBUFS // 2
-            if lendable < 1:
-                raise InputError(f"its pool has too few free mbufs: {device.pool.in_use:,} are in use")
+    def _source(self, device: EthernetPort, queue: Queue, use: Use) -> MbufSource:
+        if not _allocates(device):
+            return self._relay_source(queue, use)
+        pool = queue.pool
+        share = pool.available // device._sharers(pool)
+        lendable = share - device._tx_descriptors - queue.reserve - SPARE_MBUFS // 2
+        if lendable < 1:
+            raise InputError(f"its pool has too few free mbufs: {pool.in_use:,} are in use")
         arguments = device._devargs.arguments
-        if device.driver == "net_pcap" and "rx_pcap" in arguments and arguments.get("infinite_rx") != "1":
-            return CaptureSource(device, self._supply(), lendable, self._warnings)
-        return DeviceSource(device, self._supply(), lendable)
+        ends = device.driver == "net_pcap" and "rx_pcap" in arguments and arguments.get("infinite_rx") != "1"
+        supply = self._supply(self._placement.on_host)
+        kind = CaptureSource if ends else MbufSource
+        return kind(queue, supply, use, self._warnings, lendable, pool._placement.on_gpu)
+
+
+def _allocates(device: EthernetPort) -> bool:
+    return driver_named(device.driver).allocates

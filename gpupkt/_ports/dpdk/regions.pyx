@@ -1,7 +1,8 @@
-"""The memory that mbufs can lie in, which a GPU must map and DPDK must then keep."""
+"""The host memory that mbufs can lie in, which a GPU must map and DPDK must then keep."""
 
 from gpupkt._errors import RunError
 
+from gpupkt.dpdk._gpu cimport span_at
 from gpupkt.dpdk._rte cimport (
     RTE_MEM_EVENT_FREE, rte_mem_event, rte_mem_event_callback_register, rte_mem_event_callback_unregister,
     rte_mem_virt2memseg_list, rte_memseg, rte_memseg_contig_walk, rte_memseg_list,
@@ -12,6 +13,8 @@ cdef int note_span(
     const rte_memseg_list* segments, const rte_memseg* first, size_t size, void* argument
 ) noexcept nogil:
     cdef Spans* spans = <Spans*>argument
+    if span_at(first.addr):
+        return 0
     if spans.count == MOST_SPANS:
         return -1
     spans.items[spans.count] = Span(<size_t>first.addr, <size_t>first.addr + size, segments.external)
@@ -36,7 +39,7 @@ cdef class Regions:
             rte_mem_event_callback_unregister("gpupkt", <void*>self)
 
     def current(self):
-        """The (address, size) of all of DPDK's memory, in order, merged where adjacent."""
+        """The (address, size) of all of DPDK's host memory, in order, merged where adjacent."""
         cdef Spans now
         cdef Span span
         cdef int i

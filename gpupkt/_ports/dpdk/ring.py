@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
+
 from gpupkt._errors import InputError
 from gpupkt._ports.base import Use
 from gpupkt._ports.dpdk.common import MbufPort
-from gpupkt._ports.dpdk.source import MbufSource
 from gpupkt._ports.options import Options
+from gpupkt.dpdk._eal import EAL, start_as_secondary
 from gpupkt.dpdk._ring import MAX_CAPACITY, check_name, find_ring, transient_ring
+from gpupkt.dpdk._runtime import is_secondary
 
 CAPACITY = 16384
 
@@ -17,18 +20,33 @@ class RingPort(MbufPort):
 
     def __init__(self, target: str, options: Options) -> None:
         super().__init__(f"ring:{target}", options)
+        self._primary = self._wish.primary = options.get("primary", None, _file_prefix)
         try:
-            check_name(target)
+            check_name(target, self._primary is not None)
         except InputError as problem:
             raise options.error(str(problem)) from None
         self._ring_name = target
         self._capacity = options.integer("capacity", None, 1, MAX_CAPACITY)
 
     def _connect(self, use: Use) -> None:
-        ring = find_ring(self._ring_name) or transient_ring(self._ring_name, self._capacity or CAPACITY)
+        if self._primary is not None:
+            start_as_secondary(self._primary)
+        EAL()
+        if is_secondary() and self._placement.on_gpu:
+            raise InputError("memory=device cannot be used: the primary process cannot see our GPU memory")
+        ring = find_ring(self._ring_name)
+        if ring is None and self._primary is not None:
+            raise InputError(f"the primary process has no ring named {self._ring_name!r}")
+        ring = ring or transient_ring(self._ring_name, self._capacity or CAPACITY)
         self._claim(ring, use)
         if self._capacity not in (None, ring.capacity):
             raise InputError(f"the ring exists already, with a capacity of {ring.capacity:,}")
         self._when_full = self._when_full or "wait"  # like a pipe, it loses nothing unless told to
-        self._sources = [MbufSource(ring, self._supply(), 0)] if use.receive else []
-        self._sinks = [self._sink(ring, use, live=True)] if use.send else []
+        self._sources = [self._relay_source(ring, use)] if use.receive else []
+        self._sinks = [self._sink(ring, use, self._placement, live=True)] if use.send else []
+
+
+def _file_prefix(text: str) -> str:
+    if not re.fullmatch(r"[^/%\0]{1,200}", text):
+        raise ValueError("must be the --file-prefix of a DPDK process, which is rte by default")
+    return text

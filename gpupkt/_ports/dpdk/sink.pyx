@@ -1,15 +1,18 @@
 """The sink that hands mbufs to a ring or a device."""
 
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from gpupkt._errors import RunError
 
 from gpupkt._engine.batch cimport LINK_ETHERNET, Batch
 from gpupkt._engine.port cimport REFUSED, Sink
 from gpupkt._ports.dpdk.supply cimport Supply
-from gpupkt.dpdk._chain cimport fill
+from gpupkt.dpdk._chain cimport first_byte
 from gpupkt.dpdk._channel cimport Channel, can_carry
+from gpupkt.dpdk._gpu cimport any_beyond, is_beyond
 from gpupkt.dpdk._rte cimport rte_mbuf, rte_pktmbuf_free_bulk
+from gpupkt.dpdk._transfer cimport Upload
 
 cdef enum:
     BURST = 64  # packets copied at a time, and so the most that are copied in vain when it is full
@@ -22,19 +25,25 @@ cdef enum:
 
 
 cdef class MbufSink(Sink):
-    """Passes mbufs on as they are, and copies other packets into mbufs from `supply`."""
+    """Passes mbufs on as they are, and copies other packets into mbufs from `supply`.
+
+    Mbufs in GPU memory that the channel cannot reach are copied too.
+    """
 
     cdef Channel channel
     cdef Supply supply
     cdef list warnings
     cdef bint[3] warned
+    cdef bint warned_of_copies
     cdef bint was_full
+    cdef Upload upload
     cdef uint64_t longest_copy
 
     def __init__(self, Channel channel not None, Supply supply not None, bint live, list warnings not None):
         self.mbufs, self.live = True, live
         self.reasons = ["too_big", "too_short", "not_ethernet"]
         self.channel, self.supply, self.warnings = channel, supply, warnings
+        self.upload = Upload()
         self.longest_copy = min(<uint64_t>channel.longest, <uint64_t>channel.most_segments * supply.data_room)
 
     cdef int send(self, Batch* batch, int first) except -1 nogil:
@@ -42,6 +51,8 @@ cdef class MbufSink(Sink):
             return self.send_copies(batch, first)
         cdef rte_mbuf** mbufs = <rte_mbuf**>batch.handle + first
         cdef int count = batch.count - first, i
+        if any_beyond(self.channel.reach):
+            count = self.bring_within_reach(mbufs, min(count, 4 * BURST))
         if self.channel.limited:
             count = min(count, 4 * BURST)  # or a device that takes few at a time has the rest checked anew
             for i in range(count):
@@ -50,7 +61,26 @@ cdef class MbufSink(Sink):
                         return self.refuse(TOO_SHORT if mbufs[0].pkt_len < self.channel.shortest else TOO_BIG)
                     count = i
                     break
-        return self.channel.put(mbufs, count)
+        return self.channel.put(mbufs, count) if count else 0
+
+    cdef int bring_within_reach(self, rte_mbuf** mbufs, int count) except -1 nogil:
+        """Returns how many mbufs the channel can now be given."""
+        cdef int near = 0
+        while near < count and not is_beyond(mbufs[near], self.channel.reach):
+            near += 1
+        if near:
+            return near
+        if not self.warned_of_copies:
+            self.warned_of_copies = True
+            with gil:
+                self.warnings.append(
+                    f"{self.channel.name} cannot send from GPU memory, so packets are copied to the host first"
+                )
+        near = self.supply.fetch(mbufs, count, self.channel.reach)
+        if not near:
+            self.channel.reclaim()
+            self.check_supply(mbufs[0].pkt_len)
+        return near
 
     cdef int send_copies(self, Batch* batch, int first) except -1 nogil:
         cdef int done = first, count, taken
@@ -66,39 +96,46 @@ cdef class MbufSink(Sink):
             taken = self.copy_and_put(batch, done, count)
             done += taken
             self.was_full = taken < count
-            if self.was_full:
+            if self.was_full or not self.supply.plain:  # a copy to the GPU can fail, and then none may be taken
                 break
-        if done == first and self.supply.exhausted and not self.supply.any_out():
-            self.check_supply(batch, first)
+        if done == first:
+            self.check_supply(batch.length[first])
         return done - first
 
-    cdef int copy_and_put(self, Batch* batch, int first, int count) noexcept nogil:
+    cdef int copy_and_put(self, Batch* batch, int first, int count) except -1 nogil:
         cdef rte_mbuf* mbufs[BURST]
-        cdef int ready = 0, taken, i
-        cdef bint chains = False
+        cdef int ready = 0, taken = 0, i
+        cdef bint simple = self.supply.plain
         for i in range(first, first + count):
-            chains |= batch.length[i] > self.supply.data_room
-        if not chains and self.supply.fresh(mbufs, count):
+            simple &= batch.length[i] <= self.supply.data_room
+        if simple and self.supply.fresh(mbufs, count):
             for i in range(count):
-                fill(mbufs[i], batch.data[first + i], batch.length[first + i])
+                mbufs[i].pkt_len = mbufs[i].data_len = batch.length[first + i]
+                memcpy(first_byte(mbufs[i]), batch.data[first + i], batch.length[first + i])
             ready = count
-        while ready < count:
-            mbufs[ready] = self.supply.packet(batch.data[first + ready], batch.length[first + ready])
-            if not mbufs[ready]:
-                self.channel.reclaim()
-                break
-            ready += 1
-        taken = self.channel.put(mbufs, ready) if ready else 0
-        rte_pktmbuf_free_bulk(mbufs + taken, ready - taken)
+        try:
+            while ready < count:
+                mbufs[ready] = self.supply.chain(batch.length[first + ready])
+                if not mbufs[ready]:
+                    self.channel.reclaim()
+                    break
+                ready += 1
+                self.upload.write(mbufs[ready - 1], batch.data[first + ready - 1])
+            self.upload.finish()
+            taken = self.channel.put(mbufs, ready) if ready else 0
+        finally:
+            rte_pktmbuf_free_bulk(mbufs + taken, ready - taken)
         return taken
 
-    cdef int check_supply(self, Batch* batch, int index) except -1 nogil:
-        """Fails if the packet cannot be copied although every mbuf is back, since waiting would not help."""
-        cdef rte_mbuf* trial = self.supply.packet(batch.data[index], batch.length[index])
+    cdef int check_supply(self, uint32_t length) except -1 nogil:
+        """Fails if a packet cannot be copied although every mbuf is back, since waiting would not help."""
+        if not self.supply.exhausted or self.supply.any_out():
+            return 0
+        cdef rte_mbuf* trial = self.supply.chain(length)
         if not trial:
             with gil:
                 raise RunError(
-                    f"no mbufs for a packet of {batch.length[index]:,} bytes to {self.channel.name}: "
+                    f"no mbufs for a packet of {length:,} bytes to {self.channel.name}: "
                     f"{self.supply.shortage or 'it is larger than any pool'}"
                 )
         rte_pktmbuf_free_bulk(&trial, 1)

@@ -1,17 +1,16 @@
+from collections.abc import Callable
+
 from gpupkt._engine.port import Source
-from gpupkt._ports.base import MbufLayout
+from gpupkt._ports.base import MbufLayout, Use
 from gpupkt._ports.dpdk.supply import Supply
 from gpupkt.dpdk._channel import Channel
-from gpupkt.dpdk._ethernet import EthernetPort
 
 LAYOUT: MbufLayout
 
 class MbufSource(Source):
-    def __init__(self, channel: Channel, supply: Supply, lendable: int) -> None: ...
+    device_losses: Callable[[], int] | None
+    def __init__(
+        self, channel: Channel, supply: Supply, use: Use, warnings: list[str], lendable: int, on_gpu: bool
+    ) -> None: ...
 
-class DeviceSource(MbufSource):
-    def __init__(self, device: EthernetPort, supply: Supply, lendable: int) -> None: ...
-    def restart_count(self) -> None: ...
-
-class CaptureSource(DeviceSource):
-    def __init__(self, device: EthernetPort, supply: Supply, lendable: int, warnings: list[str]) -> None: ...
+class CaptureSource(MbufSource): ...

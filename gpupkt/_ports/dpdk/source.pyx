@@ -5,24 +5,28 @@ from libc.stdlib cimport free, malloc
 
 from gpupkt._ports.base import MbufLayout
 from gpupkt.dpdk._drivers import PCAP_LONGEST_RECEIVED
+from gpupkt.dpdk._gpu import regions_on
 
 from gpupkt._engine.batch cimport LINK_ETHERNET, Batch
 from gpupkt._engine.port cimport END, Source
 from gpupkt._ports.dpdk.regions cimport Regions
 from gpupkt._ports.dpdk.supply cimport Supply
-from gpupkt.dpdk._chain cimport first_byte, is_shared, join
+from gpupkt.dpdk._chain cimport first_byte, is_shared
 from gpupkt.dpdk._channel cimport Channel
-from gpupkt.dpdk._ethernet cimport EthernetPort
+from gpupkt.dpdk._gpu cimport EVERY_GPU, NO_GPU, NO_PORT, Reach, any_beyond, core_reach, is_beyond, span_of
+from gpupkt.dpdk._queue cimport Queue
 from gpupkt.dpdk._rte cimport (
-    RTE_MBUF_F_EXTERNAL, RTE_MBUF_F_INDIRECT, rte_mbuf, rte_mempool_avail_count, rte_pktmbuf_free,
-    rte_pktmbuf_free_bulk, rte_prefetch0,
+    RTE_MBUF_F_EXTERNAL, RTE_MBUF_F_INDIRECT, rte_mbuf, rte_mbuf_ext_shared_info, rte_mempool_avail_count,
+    rte_pktmbuf_free, rte_pktmbuf_free_bulk, rte_prefetch0,
 )
+from gpupkt.dpdk._transfer cimport Download
 
 
 cdef enum:
     AHEAD = 8  # how far to prefetch
 
 cdef rte_mbuf sample
+cdef rte_mbuf_ext_shared_info sample_info
 
 LAYOUT = MbufLayout(
     buf_addr=<char*>&sample.buf_addr - <char*>&sample,
@@ -34,22 +38,39 @@ LAYOUT = MbufLayout(
     data_len=<char*>&sample.data_len - <char*>&sample,
     next=<char*>&sample.next - <char*>&sample,
     attached=<int64_t>(RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL),
+    external=<int64_t>RTE_MBUF_F_EXTERNAL,
+    shinfo=<char*>&sample.shinfo - <char*>&sample,
+    shinfo_refcnt=<char*>&sample_info.refcnt - <char*>&sample_info,
 )
 
 
 cdef class MbufSource(Source):
-    """Receives from a ring or a device. `supply` gives the mbufs for private copies."""
+    """Receives from a ring or a device's queue. `supply` gives the mbufs for copies in host memory.
+
+    Stages get a copy of any packet in the memory of a GPU other than the one that they run on.
+    """
 
     cdef Channel channel
     cdef Supply supply
     cdef Regions memory
+    cdef Reach reach  # the stages'
+    cdef Download download
+    cdef list warnings
+    cdef bint warned_of_copies
+    cdef long lost
+    cdef public object device_losses  # None, or a function that gives what the device has missed
     cdef uint8_t* scratch
     cdef size_t scratch_size
 
-    def __init__(self, Channel channel not None, Supply supply not None, long lendable):
+    def __init__(
+        self, Channel channel not None, Supply supply not None, use, list warnings not None, long lendable,
+        bint on_gpu,
+    ):
         self.live = self.mbufs = True
-        self.channel, self.supply, self.lendable = channel, supply, lendable
-        self.memory = Regions()
+        self.channel, self.supply, self.warnings, self.lendable = channel, supply, warnings, lendable
+        self.memory, self.download = Regions(), Download()
+        self.reach = Reach(use.gpu if use.gpu is not None else NO_GPU if use.reads else EVERY_GPU, NO_PORT)
+        self.on_gpu = on_gpu and self.reach.gpu != NO_GPU
 
     def __dealloc__(self):
         free(self.scratch)
@@ -57,10 +78,35 @@ cdef class MbufSource(Source):
     cdef int receive(self, Batch* batch, int limit) except -1 nogil:
         if self.memory.unmapped or self.memory.any_external:
             self.memory.check()
-        cdef int count = self.channel.take(<rte_mbuf**>batch.handle + batch.count, limit)
+        cdef rte_mbuf** mbufs = <rte_mbuf**>batch.handle + batch.count
+        cdef int count = self.channel.take(mbufs, limit)
+        if count and any_beyond(self.reach):
+            count = self.bring_within_reach(mbufs, count)
         batch.mbufs = True
         batch.count += count
         return count
+
+    cdef int bring_within_reach(self, rte_mbuf** mbufs, int count) except -1 nogil:
+        """Returns how many packets are left. Those that cannot be copied are missed, as at a NIC."""
+        cdef int near = 0, kept = 0, more = 1
+        while near < count and not is_beyond(mbufs[near], self.reach):
+            near += 1
+        if near < count and not self.warned_of_copies:
+            self.warned_of_copies = True
+            with gil:
+                self.warnings.append(
+                    f"packets from {self.channel.name} lie in the memory of a GPU that the stages do not run "
+                    "on, so they are copied to the host first"
+                )
+        try:
+            while near < count and more:
+                more = self.supply.fetch(mbufs + near, count - near, self.reach)
+                near += more
+            kept = near
+        finally:
+            rte_pktmbuf_free_bulk(mbufs + kept, count - kept)
+            self.lost += count - kept
+        return kept
 
     cdef int release(self, Batch* batch) except -1 nogil:
         rte_pktmbuf_free_bulk(<rte_mbuf**>batch.handle, batch.count)
@@ -85,7 +131,7 @@ cdef class MbufSource(Source):
             batch.length[i] = batch.wire_length[i] = mbufs[i].pkt_len
             batch.time[i] = batch.received_at
             batch.link_type[i] = LINK_ETHERNET
-            if mbufs[i].pkt_len > mbufs[i].data_len:
+            if needs_copy(mbufs[i]):
                 chained += mbufs[i].pkt_len
         if not chained:
             return 0
@@ -95,19 +141,21 @@ cdef class MbufSource(Source):
             self.scratch_size = 2 * chained if self.scratch else 0
             if not self.scratch:
                 with gil:
-                    raise MemoryError(f"cannot join {chained:,} bytes of chained mbufs")
+                    raise MemoryError(f"cannot join {chained:,} bytes of mbufs")
         cdef uint8_t* out = self.scratch
         for i in range(batch.count):
-            if mbufs[i].pkt_len > mbufs[i].data_len:
-                join(mbufs[i], out)
+            if needs_copy(mbufs[i]):
+                self.download.read(mbufs[i], 0, mbufs[i].pkt_len, out)
                 batch.data[i] = out
                 out += mbufs[i].pkt_len
-        return 0
+        return self.download.finish()
 
     cdef bint unshare(self, Batch* batch, int index) noexcept nogil:
         cdef rte_mbuf** slot = <rte_mbuf**>batch.handle + index
         if not is_shared(slot[0]):
             return True
+        if is_beyond(slot[0], core_reach()):
+            return self.supply.fetch(slot, 1, core_reach())
         cdef rte_mbuf* copy = self.supply.copy(slot[0])
         if not copy:
             return False
@@ -118,48 +166,30 @@ cdef class MbufSource(Source):
     def regions(self):
         return self.memory.current()
 
-
-cdef class DeviceSource(MbufSource):
-    """Adds the losses that a device counts."""
-
-    cdef EthernetPort device
-    cdef object lost
-    cdef object last_reading
-
-    def __init__(self, EthernetPort device not None, Supply supply not None, long lendable):
-        super().__init__(device, supply, lendable)
-        self.device = device
-        self.restart_count()
-
-    def restart_count(self):
-        self.lost, self.last_reading = 0, self.reading()
-
-    cdef reading(self):
-        stats = self.device._stats()
-        return stats["rx_missed"] + stats["rx_errors"]
+    def gpu_regions(self):
+        return regions_on(self.reach.gpu)
 
     def missed(self):
-        if self.device.live:
-            reading = self.reading()
-            self.lost += max(reading - self.last_reading, 0)  # some drivers reset their counters
-            self.last_reading = reading
-        return self.lost
+        return self.lost + (self.device_losses() if self.device_losses else 0)
 
 
-cdef class CaptureSource(DeviceSource):
+cdef inline bint needs_copy(const rte_mbuf* mbuf) noexcept nogil:
+    """Whether the core cannot read the packet in one piece where it is."""
+    return mbuf.pkt_len > mbuf.data_len or span_of(mbuf) != NULL
+
+
+cdef class CaptureSource(MbufSource):
     """The pcap driver reading a file once. It ends when the file does."""
 
-    cdef list warnings
-    cdef long mangled
+    cdef Queue queue
 
-    def __init__(self, EthernetPort device not None, Supply supply not None, long lendable, list warnings):
-        super().__init__(device, supply, lendable)
-        self.live = False
-        self.warnings = warnings
+    def __init__(self, Queue queue not None, *arguments):
+        super().__init__(queue, *arguments)
+        self.queue, self.live = queue, False
 
     cdef int receive(self, Batch* batch, int limit) except -1 nogil:
         cdef rte_mbuf** mbufs = <rte_mbuf**>batch.handle + batch.count
-        cdef bint had_room = rte_mempool_avail_count(self.device.pool.pointer) >= self.device._reserve
+        cdef bint had_room = rte_mempool_avail_count(self.queue.pool.pointer) >= self.queue.reserve
         cdef int count = MbufSource.receive(self, batch, limit), kept = 0, i
         if not count:
             return END if had_room and limit else 0
@@ -175,16 +205,13 @@ cdef class CaptureSource(DeviceSource):
     cdef void discard(self, rte_mbuf* mbuf) noexcept nogil:
         """Drops a packet whose length overflowed in the driver: a stage would run off its last segment."""
         rte_pktmbuf_free(mbuf)
-        self.mangled += 1
-        if self.mangled == 1:
+        self.lost += 1
+        if self.lost == 1:
             with gil:
                 self.warnings.append(
                     f"DPDK's pcap driver cannot read packets of over {PCAP_LONGEST_RECEIVED:,} bytes; "
                     "they count as missed"
                 )
-
-    def missed(self):
-        return super().missed() + self.mangled
 
 
 cdef uint32_t bytes_in(const rte_mbuf* segment) noexcept nogil:

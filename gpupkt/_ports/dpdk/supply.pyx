@@ -6,16 +6,18 @@ from libc.stdint cimport UINT32_MAX
 from gpupkt._errors import Error
 from gpupkt.dpdk._eal import control
 
-from gpupkt.dpdk._chain cimport fill
+from gpupkt.dpdk._chain cimport first_byte, new_chain
+from gpupkt.dpdk._gpu cimport is_beyond
 from gpupkt.dpdk._mempool cimport Mempool
 from gpupkt.dpdk._rte cimport (
-    rte_mempool_in_use_count, rte_pktmbuf_alloc, rte_pktmbuf_alloc_bulk, rte_pktmbuf_copy, rte_pktmbuf_free,
+    rte_mempool_in_use_count, rte_pktmbuf_alloc_bulk, rte_pktmbuf_copy, rte_pktmbuf_free_bulk,
 )
 
 cdef enum:
     FIRST_POOL_BYTES = 2 << 20
     LARGEST_POOL_BYTES = 64 << 20
     MBUF_OVERHEAD = 320
+    FETCHED_AT_ONCE = 512
 
 
 @cython.final
@@ -26,8 +28,10 @@ cdef class Supply:
     large that cycling through it defeats the caches.
     """
 
-    def __init__(self, unsigned data_room):
-        self.data_room = data_room
+    def __init__(self, unsigned data_room, placement):
+        self.data_room, self.placement = data_room, placement
+        self.plain = not placement.on_gpu and not placement.split
+        self.download = Download()
         self.owned = []
 
     def close(self):
@@ -41,10 +45,10 @@ cdef class Supply:
         cdef size_t size = min(<size_t>FIRST_POOL_BYTES << self.count, <size_t>LARGEST_POOL_BYTES)
         cdef Mempool pool
         with control:
-            pool = Mempool(size // (self.data_room + MBUF_OVERHEAD), self.data_room)
+            pool = Mempool(size // (self.data_room + MBUF_OVERHEAD), self.data_room, **self.placement._asdict())
         pool._hold()  # EAL.close must not free it under a worker
         self.owned.append(pool)
-        self.pools[self.count] = pool.pointer
+        self.pools[self.count], self.heads[self.count] = pool.pointer, pool.heads
         self.count += 1
         self.exhausted = self.count == MOST_POOLS
 
@@ -60,7 +64,7 @@ cdef class Supply:
         return True
 
     cdef bint fresh(self, rte_mbuf** mbufs, unsigned count) noexcept nogil:
-        """Takes `count` empty mbufs from the first pool that has them."""
+        """Takes `count` empty mbufs from the first pool that has them. The supply must be `plain`."""
         cdef int i = 0
         while i < self.count or self.grow():
             if rte_pktmbuf_alloc_bulk(self.pools[i], mbufs, count) == 0:
@@ -68,20 +72,19 @@ cdef class Supply:
             i += 1
         return False
 
-    cdef rte_mbuf* packet(self, const uint8_t* data, uint32_t length) noexcept nogil:
-        """An mbuf or a chain with a copy of the bytes, or NULL."""
+    cdef rte_mbuf* chain(self, uint32_t length) noexcept nogil:
+        """An mbuf or a chain of this length, whose bytes are yet to be written, or NULL."""
         cdef int i = 0
         cdef rte_mbuf* head
         while i < self.count or self.grow():
-            head = rte_pktmbuf_alloc(self.pools[i])
-            if head and fill(head, data, length):
+            head = new_chain(self.heads[i], self.pools[i], length)
+            if head:
                 return head
-            rte_pktmbuf_free(head)
             i += 1
         return NULL
 
     cdef rte_mbuf* copy(self, const rte_mbuf* original) noexcept nogil:
-        """A copy of an mbuf's bytes and metadata, or NULL."""
+        """A copy of the bytes and metadata of an mbuf in host memory, or NULL. The supply must be `plain`."""
         cdef int i = 0
         cdef rte_mbuf* head
         while i < self.count or self.grow():
@@ -91,10 +94,40 @@ cdef class Supply:
             i += 1
         return NULL
 
+    cdef int fetch(self, rte_mbuf** mbufs, int count, Reach reach) except -1 nogil:
+        """Swaps mbufs in GPU memory that is out of reach for copies. The supply must be `plain`.
+
+        Returns how many, from the first on, are now within reach: 0 only if it has run out of mbufs.
+        """
+        cdef rte_mbuf* copies[FETCHED_AT_ONCE]
+        cdef rte_mbuf* segment
+        cdef uint32_t offset
+        cdef int done = 0, i
+        try:
+            while done < min(count, <int>FETCHED_AT_ONCE):
+                segment = NULL
+                if is_beyond(mbufs[done], reach):
+                    segment = self.chain(mbufs[done].pkt_len)
+                    if not segment:
+                        break
+                copies[done], offset = segment, 0
+                done += 1
+                while segment:
+                    self.download.read(mbufs[done - 1], offset, segment.data_len, first_byte(segment))
+                    offset += segment.data_len
+                    segment = segment.next
+            self.download.finish()
+            for i in range(done):
+                if copies[i]:
+                    mbufs[i], copies[i] = copies[i], mbufs[i]
+        finally:
+            rte_pktmbuf_free_bulk(copies, done)
+        return done
+
     cdef bint any_out(self) noexcept nogil:
         """Whether waiting can bring mbufs back."""
         cdef int i
         for i in range(self.count):
-            if rte_mempool_in_use_count(self.pools[i]):
+            if rte_mempool_in_use_count(self.pools[i]) or rte_mempool_in_use_count(self.heads[i]):
                 return True
         return False

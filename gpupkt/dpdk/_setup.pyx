@@ -1,0 +1,76 @@
+"""Configures a stopped Ethernet device: its offloads, its MTU and its queues."""
+
+from errno import ENOTSUP
+
+from libc.string cimport memset
+
+from gpupkt._errors import InputError
+from gpupkt.dpdk._errors import check
+
+
+cdef class Setup:
+    def __init__(self, uint16_t port, str name):
+        self.port, self.name = port, name
+        check(eth.rte_eth_dev_info_get(port, &self.info), f"query {name}")
+
+    cdef configure(self, list pools, uint16_t descriptors, uint32_t mtu, bint pci):
+        """Makes a receive queue for each pool, and as many send queues if the device has them."""
+        cdef uint16_t index, queues = len(pools), before = 0
+        cdef unsigned socket = eth.rte_eth_dev_socket_id(self.port)
+        if queues > self.info.max_rx_queues:
+            raise InputError(f"{self.name} has {self.info.max_rx_queues} receive queue(s), not {queues}")
+        if mtu > self.info.max_mtu:
+            raise InputError(f"the largest mtu of {self.name} is {self.info.max_mtu:,}, not {mtu:,}")
+        self.send_queues = min(queues, self.info.max_tx_queues)
+        self.conf.rxmode.mtu = mtu
+        self.conf.txmode.offloads = self.info.tx_offload_capa & eth.RTE_ETH_TX_OFFLOAD_MULTI_SEGS
+        for pool in pools:
+            self.choose_offloads(pool, mtu, pci)
+        if queues > 1:
+            self.hashed = self.info.flow_type_rss_offloads
+            self.hashed &= eth.RTE_ETH_RSS_IP | eth.RTE_ETH_RSS_UDP | eth.RTE_ETH_RSS_TCP
+        if self.hashed:
+            self.conf.rxmode.mq_mode = eth.RTE_ETH_MQ_RX_RSS
+            self.conf.rx_adv_conf.rss_conf.rss_hf = self.hashed
+
+        action = f"set up {self.name}"
+        eth.rte_eth_dev_get_mtu(self.port, &before)
+        check(eth.rte_eth_dev_configure(self.port, queues, self.send_queues, &self.conf), action)
+        if mtu > before:  # a driver that shares the NIC with the kernel tells it only through this call
+            result = eth.rte_eth_dev_set_mtu(self.port, mtu)
+            check(0 if result == -ENOTSUP else result, f"set the mtu of {self.name} to {mtu:,}")
+        self.rx_descriptors = self.tx_descriptors = descriptors
+        check(eth.rte_eth_dev_adjust_nb_rx_tx_desc(self.port, &self.rx_descriptors, &self.tx_descriptors), action)
+        for index in range(queues):
+            self.add_receive_queue(index, pools[index])
+        for index in range(self.send_queues):
+            check(eth.rte_eth_tx_queue_setup(self.port, index, self.tx_descriptors, socket, NULL), action)
+
+    cdef choose_offloads(self, Mempool pool, uint32_t mtu, bint pci):
+        cdef uint64_t offered = self.info.rx_offload_capa
+        if pool.split:
+            if not (offered & eth.RTE_ETH_RX_OFFLOAD_BUFFER_SPLIT and self.info.rx_seg_capa.multi_pools):
+                raise InputError(f"split cannot be used: the driver of {self.name} has no buffer split")
+            self.conf.rxmode.offloads |= eth.RTE_ETH_RX_OFFLOAD_BUFFER_SPLIT
+        elif mtu + FRAMING <= pool.data_room:
+            return
+        elif pci and not offered & eth.RTE_ETH_RX_OFFLOAD_SCATTER:
+            raise InputError(
+                f"{self.name} cannot receive into chains, so an mtu of {mtu:,} needs a data room of "
+                f"{mtu + FRAMING:,} bytes or more"
+            )
+        self.conf.rxmode.offloads |= offered & eth.RTE_ETH_RX_OFFLOAD_SCATTER
+
+    cdef add_receive_queue(self, uint16_t index, Mempool pool):
+        cdef eth.rte_eth_rxconf conf = self.info.default_rxconf
+        cdef eth.rte_eth_rxseg parts[2]
+        cdef unsigned socket = eth.rte_eth_dev_socket_id(self.port)
+        if pool.split:
+            memset(parts, 0, sizeof(parts))
+            parts[0].split.mp, parts[0].split.length = pool.heads, pool.split
+            parts[1].split.mp = pool.pointer  # a length of 0 stands for its whole buffer
+            conf.rx_seg, conf.rx_nseg, conf.offloads = parts, 2, self.conf.rxmode.offloads
+        result = eth.rte_eth_rx_queue_setup(
+            self.port, index, self.rx_descriptors, socket, &conf, NULL if pool.split else pool.pointer
+        )
+        check(result, f"set up {self.name}")
