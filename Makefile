@@ -3,6 +3,7 @@
 
 CUDA ?= cuda13
 PYTEST_FLAGS ?= -n auto
+GUEST_TESTS ?= tests/guest
 
 ifeq ($(origin PYTHON),command line)
 STAMPS := build/stamps/$(subst /,-,$(shell $(PYTHON) -c 'import sys; print(sys.prefix)'))
@@ -25,13 +26,14 @@ REQUIREMENTS := import sys, tomllib; \
 	base = file["build-system"]["requires"] + file["project"]["dependencies"]; \
 	print(*{"base": base, **file["project"]["optional-dependencies"]}[sys.argv[1]], sep="\n")
 
-.PHONY: help build demo test test-gpu lint cuda clean
+.PHONY: help build demo test test-gpu test-rdma lint cuda clean
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo      route made-up traffic and print the report'
 	@echo 'make test      run the tests; those that lack a GPU, a program or data skip'
 	@echo 'make test-gpu  run the tests, and fail without a GPU (CUDA=cuda12 for an older driver)'
+	@echo 'make test-rdma run tests/guest in a virtual machine with Soft-RoCE and PCI NICs'
 	@echo 'make lint      run ruff, cython-lint and mypy'
 	@echo 'make build     install gpupkt and compile its extensions'
 	@echo 'make cuda      install the CUDA compiler packages'
@@ -49,6 +51,13 @@ test: $(call needs,test) build
 
 test-gpu: $(call needs,test) cuda build
 	GPUPKT_REQUIRE_GPU=1 $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+# The guest is slow and cannot write here, so its tests share one process and are byte-compiled first.
+test-rdma: $(call needs,test) build
+	$(PYTHON) -m compileall -q gpupkt kernels apps
+	$(PYTHON) -m pytest --collect-only -qq $(GUEST_TESTS) > /dev/null
+	tools/rdma-guest --nics "GPUPKT_NO_SKIPS=$(GPUPKT_NO_SKIPS) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+		$$($(PYTHON) -c 'import sys; print(sys.executable)') -m pytest -p pytest_timeout -p no:cacheprovider $(GUEST_TESTS)"
 
 # mypy cannot follow setup.py's mapping of kernels/ and apps/, so it checks links laid out as installed.
 lint: $(call needs,lint)

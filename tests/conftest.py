@@ -44,3 +44,10 @@ def pytest_runtest_makereport(item, call):
     if strict and report.skipped and not any(reason in str(report.longrepr) for reason in excused):
         report.outcome, report.longrepr = "failed", f"skipped under GPUPKT_NO_SKIPS: {report.longrepr}"
     return report
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The tests in guest/ need the devices that `make test-rdma` provides, so they run only when named."""
+    if collection_path.name == "guest" and not any("guest" in argument for argument in config.args):
+        return True
+    return None
