@@ -1,17 +1,20 @@
 """Helpers for the DPDK tests."""
 
+import contextlib
 import ctypes
 import gc
 import os
 import random
 import subprocess
 import sys
+import tempfile
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
 
-from support import need_dpdk
+from support import need_dpdk, need_program
 
 
 def library(name):
@@ -53,6 +56,28 @@ def frames(lengths, seed=1):
 
 def drain(ring):
     return [bytes(mbuf) for mbuf in ring.dequeue_burst(ring.capacity)]
+
+
+@contextlib.contextmanager
+def running_testpmd(eal_flags, flags):
+    """DPDK's own dpdk-testpmd, once it is forwarding."""
+    cores = ",".join(map(str, os.sched_getaffinity(0)))
+    words = f"{eal_flags} --no-pci --no-telemetry --lcores 0@({cores}),1@({cores}) -- {flags}"
+    words += " --total-num-mbufs 8192 --no-mlockall --no-flush-rx --disable-link-check"
+    command = ["stdbuf", "-oL", need_program("dpdk-testpmd"), *words.split()]
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log) as testpmd,
+    ):
+        try:
+            deadline = time.monotonic() + 60
+            while "Press enter" not in (output := Path(log.name).read_text()):
+                assert testpmd.poll() is None, output
+                assert time.monotonic() < deadline
+                time.sleep(0.02)
+            yield testpmd
+        finally:
+            testpmd.kill()
 
 
 def run_python(code, *arguments, **environment):

@@ -1,16 +1,11 @@
 """gpupkt and DPDK's own dpdk-testpmd exchange packets over memif."""
 
-import os
-import subprocess
 import tempfile
-import time
-from pathlib import Path
 
 import pytest
-from dpdk_support import dpdk_fixture, frames, pool_usage  # noqa: F401
+from dpdk_support import dpdk_fixture, frames, pool_usage, running_testpmd  # noqa: F401
 
 import gpupkt
-from support import need_program
 
 
 @gpupkt.stage
@@ -25,24 +20,11 @@ def swapped(packet):
 @pytest.fixture
 def memif(dpdk):
     """The devargs of a memif client, whose server is a testpmd that returns packets with MACs swapped."""
-    with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w") as log:
+    with tempfile.TemporaryDirectory() as folder:
         socket = f"socket={folder}/s,socket-abstract=no"
-        cores = ",".join(map(str, os.sched_getaffinity(0)))
-        flags = f"--no-huge -m 256 --no-pci --no-shconf --no-telemetry --lcores 0@({cores}),1@({cores})"
-        flags += f" --vdev net_memif0,role=server,{socket} --"
-        flags += " --forward-mode macswap --total-num-mbufs 8192 --no-mlockall --no-flush-rx"
-        flags += " --disable-link-check"
-        command = ["stdbuf", "-oL", need_program("dpdk-testpmd"), *flags.split()]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log) as testpmd:
-            try:
-                deadline = time.monotonic() + 60
-                while "Press enter" not in (output := Path(log.name).read_text()):
-                    assert testpmd.poll() is None, output
-                    assert time.monotonic() < deadline
-                    time.sleep(0.02)
-                yield f"net_memif0,role=client,{socket}"
-            finally:
-                testpmd.kill()
+        flags = f"--no-huge -m 256 --no-shconf --vdev net_memif0,role=server,{socket}"
+        with running_testpmd(flags, "--forward-mode macswap"):
+            yield f"net_memif0,role=client,{socket}"
 
 
 def test_testpmd_returns_every_packet(dpdk, memif, device):

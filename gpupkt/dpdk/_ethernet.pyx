@@ -55,6 +55,11 @@ cdef set port_ids():
     return {port for port in range(eth.RTE_MAX_ETHPORTS) if eth.rte_eth_dev_is_valid_port(port)}
 
 
+cdef eth.rte_device* bus_device(uint16_t port) noexcept:
+    cdef eth.rte_eth_dev_info info
+    return info.device if eth.rte_eth_dev_info_get(port, &info) == 0 else NULL
+
+
 cdef class EthernetPort(Channel):
     """Adds the device that `devargs` describes, and starts it. Closing it removes the device.
 
@@ -237,7 +242,7 @@ cdef class EthernetPort(Channel):
         if pool.buffers is None or pool in self.mapped or not _drivers.driver_named(self.driver).maps_gpu:
             return
         cdef GpuMemory memory = pool.buffers.memory
-        if eth.rte_dev_dma_map(Setup(self.id, self.name).info.device, memory.base, RTE_BAD_IOVA, memory.size):
+        if eth.rte_dev_dma_map(bus_device(self.id), memory.base, RTE_BAD_IOVA, memory.size):
             raise failure(rte_errno, f"map GPU memory to {self.name} (is the nvidia-peermem module loaded?)")
         pool._hold()
         self.held.append(pool)
@@ -252,14 +257,14 @@ cdef class EthernetPort(Channel):
             memory = pool.buffers.memory
             if self.id < MOST_PORTS:
                 pool.buffers.span.mapped[self.id] = False
-            eth.rte_dev_dma_unmap(Setup(self.id, self.name).info.device, memory.base, RTE_BAD_IOVA, memory.size)
+            eth.rte_dev_dma_unmap(bus_device(self.id), memory.base, RTE_BAD_IOVA, memory.size)
 
     cdef unused(self):
         if self.transient:
             self.close()
 
     cdef destroy(self):
-        cdef eth.rte_eth_dev_info info
+        cdef eth.rte_device* device
         cdef Queue queue
         if any([queue.has_sent and queue.queued for queue in self._queues]):
             time.sleep(LINGER_SECONDS)
@@ -275,9 +280,10 @@ cdef class EthernetPort(Channel):
             if self._isolated:
                 _steering.isolate(self.id, False)
             self.unmap_pools()
-            if self.plugged and eth.rte_eth_dev_info_get(self.id, &info) == 0:
+            device = bus_device(self.id)
+            if self.plugged and device:
                 eth.rte_eth_dev_close(self.id)
-                result = min(result, eth.rte_dev_remove(info.device))
+                result = min(result, eth.rte_dev_remove(device))
                 probed_for_us.discard(self.name)
             del ports[self.name]
             for resource in self.held:

@@ -28,7 +28,7 @@ cdef GpuSpan* span_at(const void* address) noexcept nogil:
 
 
 cdef inline bint reaches(Reach reach, const GpuSpan* span) noexcept nogil:
-    return reach.gpu == EVERY_GPU or reach.gpu == span.gpu or reach.port != NO_PORT and span.mapped[reach.port]
+    return reach.gpu in (EVERY_GPU, span.gpu) or reach.port != NO_PORT and span.mapped[reach.port]
 
 
 cdef bint any_beyond(Reach reach) noexcept nogil:
@@ -52,7 +52,8 @@ cdef bint is_beyond(const rte_mbuf* segment, Reach reach) noexcept nogil:
 
 def regions_on(int gpu):
     """The (address, size) of every pool's buffers on one GPU."""
-    return [(spans[i].start, spans[i].size) for i in range(slots_used) if spans[i].size and spans[i].gpu == gpu]
+    cdef GpuSpan span
+    return [(span.start, span.size) for span in spans[:slots_used] if span.size and span.gpu == gpu]
 
 
 cdef GpuSpan* free_slot() except NULL:

@@ -238,7 +238,7 @@ cdef class Mbuf:
         """An indirect mbuf from the same pool, which shows the same bytes."""
         check_room_for_holder(self.get())
         if rte_pktmbuf_priv_flags(self.pointer.pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF:
-            raise InputError("the mbufs of a pool in GPU memory keep their buffers, so none can be a clone: share()")
+            raise InputError("a pool in GPU memory has no mbufs that can be clones: use share()")
         cdef rte_mbuf* clone = rte_pktmbuf_clone(self.pointer, self.pointer.pool)
         if not clone:
             raise RunError("the pool has too few mbufs left for a clone")

@@ -159,14 +159,15 @@ cdef class Mempool(Resource):
         cdef Upload upload = Upload()
         cdef Mbuf mbuf
         cdef bytes packet
-        cdef size_t longest = <size_t>self.data_room * (RTE_MBUF_MAX_NB_SEGS - 1) + (self.split or self.data_room)
+        cdef size_t first = self.split or self.data_room
+        cdef size_t longest = first + <size_t>self.data_room * (RTE_MBUF_MAX_NB_SEGS - 1)
         mbufs = []
         try:
             for data in packets:
                 packet = as_bytes(data)
                 self.check_open()
                 if <size_t>len(packet) > longest:
-                    raise InputError(f"{len(packet):,} bytes need more than {RTE_MBUF_MAX_NB_SEGS:,} segments")
+                    raise InputError(f"{len(packet):,} bytes need over {RTE_MBUF_MAX_NB_SEGS:,} segments")
                 mbuf = adopt(new_chain(self.heads, self.pointer, len(packet)))
                 if not mbuf.pointer:
                     raise RunError(f"{self!r} has too few left for a packet of {len(packet):,} bytes")

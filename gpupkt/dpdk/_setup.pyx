@@ -40,7 +40,8 @@ cdef class Setup:
             result = eth.rte_eth_dev_set_mtu(self.port, mtu)
             check(0 if result == -ENOTSUP else result, f"set the mtu of {self.name} to {mtu:,}")
         self.rx_descriptors = self.tx_descriptors = descriptors
-        check(eth.rte_eth_dev_adjust_nb_rx_tx_desc(self.port, &self.rx_descriptors, &self.tx_descriptors), action)
+        result = eth.rte_eth_dev_adjust_nb_rx_tx_desc(self.port, &self.rx_descriptors, &self.tx_descriptors)
+        check(result, action)
         for index in range(queues):
             self.add_receive_queue(index, pools[index])
         for index in range(self.send_queues):

@@ -34,7 +34,7 @@ cdef struct Pattern:
 
 
 def isolate(uint16_t port, bint on):
-    """Asks a stopped device to deliver only what rules match, or everything again. Returns whether it will."""
+    """Asks a stopped device to deliver only what rules match, or all again. Returns whether it will."""
     cdef flow.rte_flow_error error
     return flow.rte_flow_isolate(port, on, &error) == 0
 

@@ -38,7 +38,7 @@ cdef class Download(Transfer):
     cdef Piece pieces[MOST_PIECES]
     cdef int count
 
-    cdef int read(self, const rte_mbuf* segment, uint32_t skip, uint32_t length, uint8_t* out) except -1 nogil
+    cdef int read(self, rte_mbuf* segment, uint32_t skip, uint32_t length, uint8_t* out) except -1 nogil
     cdef int add(self, GpuSpan* span, uint8_t* source, uint32_t length, uint8_t* out) except -1 nogil
     cdef int finish(self) except -1 nogil
 

@@ -1,7 +1,7 @@
 """Copies packets into and out of mbufs, wherever their bytes lie.
 
 A copy to or from the GPU costs about as much for one packet as for hundreds. So neighbouring buffers are
-gathered into runs, which cross through a staging buffer, and the bytes are only sure to be there after `finish`.
+gathered into runs, which cross through a staging buffer, and bytes have arrived only after `finish`.
 """
 
 cimport cython
@@ -64,8 +64,8 @@ cdef class Upload(Transfer):
 
 @cython.final
 cdef class Download(Transfer):
-    cdef int read(self, const rte_mbuf* segment, uint32_t skip, uint32_t length, uint8_t* out) except -1 nogil:
-        """Writes exactly `length` bytes from offset `skip` on, whatever a faulty driver put in the segments."""
+    cdef int read(self, rte_mbuf* segment, uint32_t skip, uint32_t length, uint8_t* out) except -1 nogil:
+        """Writes exactly `length` bytes from offset `skip` on, even if a faulty driver's chain is shorter."""
         cdef uint32_t part
         cdef GpuSpan* span
         while segment and length:

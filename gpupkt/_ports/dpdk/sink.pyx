@@ -74,7 +74,7 @@ cdef class MbufSink(Sink):
             self.warned_of_copies = True
             with gil:
                 self.warnings.append(
-                    f"{self.channel.name} cannot send from GPU memory, so packets are copied to the host first"
+                    f"{self.channel.name} cannot send from GPU memory, so packets are copied to the host"
                 )
         near = self.supply.fetch(mbufs, count, self.channel.reach)
         if not near:
@@ -96,7 +96,7 @@ cdef class MbufSink(Sink):
             taken = self.copy_and_put(batch, done, count)
             done += taken
             self.was_full = taken < count
-            if self.was_full or not self.supply.plain:  # a copy to the GPU can fail, and then none may be taken
+            if self.was_full or not self.supply.plain:  # a copy to the GPU can raise, so it must come first
                 break
         if done == first:
             self.check_supply(batch.length[first])

@@ -44,8 +44,9 @@ cdef class Supply:
     def add_pool(self):
         cdef size_t size = min(<size_t>FIRST_POOL_BYTES << self.count, <size_t>LARGEST_POOL_BYTES)
         cdef Mempool pool
+        size //= self.data_room + MBUF_OVERHEAD + (self.placement.split or 0)
         with control:
-            pool = Mempool(size // (self.data_room + MBUF_OVERHEAD), self.data_room, **self.placement._asdict())
+            pool = Mempool(size, self.data_room, **self.placement._asdict())
         pool._hold()  # EAL.close must not free it under a worker
         self.owned.append(pool)
         self.pools[self.count], self.heads[self.count] = pool.pointer, pool.heads
