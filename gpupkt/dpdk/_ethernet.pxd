@@ -17,7 +17,7 @@ cdef class EthernetPort(Channel):
     cdef readonly bint _isolated  # it receives only what its flow rules match
     cdef list held  # the pools and rings that it depends on
     cdef list owned  # the pools that close with it
-    cdef list mapped  # the pools in GPU memory that the NIC can reach
+    cdef list mapped  # the pools in GPU memory that the NIC can reach, which it holds too
     cdef bint plugged  # we added the device, so we remove it
     cdef bint started
     cdef bint steered
@@ -29,5 +29,5 @@ cdef class EthernetPort(Channel):
     cdef set_limits(self, Setup setup, unsigned mtu)
     cdef check_pools(self, Setup setup)
     cdef set_promiscuous(self, bint promiscuous)
-    cdef unmap_pools(self)
+    cdef unmap(self, Mempool pool)
     cdef Queue queue(self, index, unsigned count)

@@ -238,26 +238,27 @@ cdef class EthernetPort(Channel):
         return [queue.pool for queue in self._queues].count(pool)
 
     def _map(self, Mempool pool not None):
-        """Lets the NIC reach a pool until the port closes, if that is in GPU memory and the NIC can."""
+        """Lets the NIC reach a pool while that lasts, if it is in GPU memory and the NIC can."""
         if pool.buffers is None or pool in self.mapped or not _drivers.driver_named(self.driver).maps_gpu:
             return
+        for old in self.mapped[:]:
+            if old.closed and not old.in_use and not self._sharers(old):  # an earlier run's
+                self.unmap(old)
         cdef GpuMemory memory = pool.buffers.memory
         if eth.rte_dev_dma_map(bus_device(self.id), memory.base, RTE_BAD_IOVA, memory.size):
             raise failure(rte_errno, f"map GPU memory to {self.name} (is the nvidia-peermem module loaded?)")
         pool._hold()
-        self.held.append(pool)
         self.mapped.append(pool)
         if self.id < MOST_PORTS:
             pool.buffers.span.mapped[self.id] = True
 
-    cdef unmap_pools(self):
-        cdef Mempool pool
-        cdef GpuMemory memory
-        for pool in self.mapped:
-            memory = pool.buffers.memory
-            if self.id < MOST_PORTS:
-                pool.buffers.span.mapped[self.id] = False
-            eth.rte_dev_dma_unmap(bus_device(self.id), memory.base, RTE_BAD_IOVA, memory.size)
+    cdef unmap(self, Mempool pool):
+        cdef GpuMemory memory = pool.buffers.memory
+        if self.id < MOST_PORTS:
+            pool.buffers.span.mapped[self.id] = False
+        eth.rte_dev_dma_unmap(bus_device(self.id), memory.base, RTE_BAD_IOVA, memory.size)
+        self.mapped.remove(pool)
+        pool._let_go()
 
     cdef unused(self):
         if self.transient:
@@ -279,7 +280,8 @@ cdef class EthernetPort(Channel):
             result = eth.rte_eth_dev_stop(self.id) if self.started else 0
             if self._isolated:
                 _steering.isolate(self.id, False)
-            self.unmap_pools()
+            for pool in self.mapped[:]:
+                self.unmap(pool)
             device = bus_device(self.id)
             if self.plugged and device:
                 eth.rte_eth_dev_close(self.id)

@@ -73,7 +73,7 @@ class DevicePort(MbufPort):
         self._sinks = []
         if use.send:
             self._map_inputs(device, use)
-            # Copies are made for a sender's sake only where a receiver gets the very mbufs.
+            # Where a copy lies matters only if the receiver gets the very mbuf.
             placement = self._placement.on_host if _allocates(device) else self._placement
             for queue in device._queues[: device._send_queues]:
                 self._sinks.append(self._sink(queue, use, placement, live=self._writes is None))
@@ -104,6 +104,8 @@ class DevicePort(MbufPort):
         return self._losses.counts() if self._losses else {}
 
     def _close(self) -> None:
+        if self._losses:
+            self._losses.close()
         self._device = self._losses = None
         super()._close()
 
