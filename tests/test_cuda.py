@@ -90,9 +90,8 @@ def test_stream_kernels_compile(capability, tmp_path, monkeypatch):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
 def test_compute_sanitizer_is_clean(gpu, tool):
     tests = ["test_stages.py", "test_packet_view.py", "test_dpdk_stages.py", "test_dpdk_streams.py"]
-    chosen = (
-        "cuda and (out_of_bounds or every_offset or truncation or chain or past_the_end or does_not_know)"
-    )
+    chosen = "cuda and (memory_kind or out_of_bounds or every_offset or truncation or chain or past_the_end"
+    chosen += " or does_not_know)"
     command = [need_program("compute-sanitizer"), "--tool", tool, "--error-exitcode", "9"]
     command += [sys.executable, "-m", "pytest", "-q", "-p", "no:xdist", "-k", chosen, *tests]
     done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)

@@ -2,8 +2,10 @@
 
 import threading
 import time
+import warnings
 
 import numpy as np
+import pytest
 from dpdk_support import dpdk_fixture, library  # noqa: F401
 from frames import udp
 from streams import contents, counters, host, packet, reorder, windows_of
@@ -31,6 +33,27 @@ def test_payloads_in_chains(dpdk, device):
         batches, _ = windows_of("ring:in", [gpupkt.batch_stage(lambda batch: None)], device, count=40)
     assert np.array_equal(host(window.data), values)
     assert [row[:9045].tobytes() for batch in batches for row in host(batch.data)] == frames
+
+
+@pytest.mark.parametrize(
+    "where",
+    [{"memory": "host_pinned"}, {"memory": "device"}, {"split": 46}, {"split": 43}, {"split": 300}],
+    ids=str,
+)
+def test_every_memory_kind_gives_the_same_windows(dpdk, gpu, compiled_device, where):
+    rng = np.random.default_rng(3)
+    values, order = rng.integers(-128, 128, (64, 3000), np.int8), [1, 0, *range(3, 64)]
+    stage = Reorder(
+        gpupkt.Field(0, 32), payload_offset=4, payload_size=3000, packets=32, dtype="ci8", convert="c8"
+    )
+    with dpdk.Mempool(64, 3100, **where) as pool, dpdk.Ring("in") as ring, warnings.catch_warnings():
+        warnings.simplefilter("ignore", gpupkt.PipelineWarning)  # that the CPU needs copies
+        ring.enqueue_burst(pool.alloc_bulk([udp(n.to_bytes(4) + values[n].tobytes()) for n in order]))
+        windows, _ = windows_of("ring:in", [stage], compiled_device, count=63)
+    values[2] = 0
+    assert np.array_equal(
+        np.concatenate([host(window.data) for window in windows]), values.astype("f4").view("c8")
+    )
 
 
 def test_two_queues_feed_one_stream(dpdk, compiled_device):
