@@ -16,6 +16,9 @@ _SCHEMES = {
     "null": ("null", "NullPort"),
     "dpdk": ("dpdk", "DevicePort"),
     "ring": ("dpdk", "RingPort"),
+    "udp": ("sockets.udp", "UdpPort"),
+    "tcp": ("sockets.tcp", "TcpPort"),
+    "iface": ("sockets.iface", "InterfacePort"),
 }
 _FILES = ("capture", "CapturePort")
 

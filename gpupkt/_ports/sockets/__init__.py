@@ -1,0 +1,1 @@
+"""The ports that go through the Linux network stack: `udp://`, `tcp://` and `iface:`."""

@@ -1,0 +1,90 @@
+"""What `udp://`, `tcp://` and `iface:` have in common."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import socket
+from collections.abc import Iterator, Sequence
+
+from gpupkt._engine.port import Sink
+from gpupkt._errors import suggest
+from gpupkt._ports.base import Port, Use
+from gpupkt._ports.options import Options
+
+MAX_QUEUES = 256  # the most that an AF_PACKET fan-out group takes
+MAX_BUFFER = (1 << 30) - 1  # the kernel doubles it, in an int
+
+# Where Python's socket module lacks a constant, ours is from Linux's generic headers.
+SO_SNDBUFFORCE, SO_RCVBUFFORCE = 32, 33
+
+_REMEDIES = {
+    errno.EADDRINUSE: "`ss -tulpn` shows which program has it",
+    errno.EADDRNOTAVAIL: "give one of this machine's addresses, which `ip address` lists",
+    errno.ECONNREFUSED: "start the listener first, or add ?reconnect to wait for it",
+    errno.EMFILE: "raise `ulimit -n`, or use fewer queues",
+    errno.ENETUNREACH: "no route leads there",
+}
+
+
+class SocketPort(Port):
+    def __init__(self, name: str, options: Options) -> None:
+        super().__init__(name)
+        self._error = options.error
+        self._queues = options.integer("queues", 1, 1, MAX_QUEUES)
+        self._cleanup = contextlib.ExitStack()
+
+    def _close(self) -> None:
+        self._sources, self._sinks = [], []
+        self._cleanup.close()
+
+    def _warn(self, text: str) -> None:
+        """Adds a warning that starts with the port's name, unless it has been given."""
+        if (warning := f"{self.name} {text}") not in self._warnings:
+            self._warnings.append(warning)
+
+    def _socket(self, family: int, kind: int) -> socket.socket:
+        """A socket that is closed with the port."""
+        with self._trying("make a socket", {errno.EPERM: "run as root, or with CAP_NET_RAW"}):
+            return self._cleanup.enter_context(socket.socket(family, kind))
+
+    @contextlib.contextmanager
+    def _trying(self, action: str, remedies: dict[int, str] | None = None) -> Iterator[None]:
+        """Turns a failed system call into an error that names the port, the action and a remedy."""
+        try:
+            yield
+        except OSError as problem:
+            remedy = (_REMEDIES | (remedies or {})).get(problem.errno or 0)
+            cause = f"cannot {action}: {problem.strerror or problem}"
+            raise self._error(f"{cause}; {remedy}" if remedy else cause) from None
+
+    def _interface_index(self, name: str) -> int:
+        try:
+            return socket.if_nametoindex(name)
+        except OSError:
+            names = [each for _, each in socket.if_nameindex()]
+            raise self._error(
+                f"there is no interface {name!r}{suggest(name, names)}; there are {', '.join(names)}"
+            ) from None
+
+    def _pair_sinks(self, sinks: Sequence[Sink], use: Use) -> None:
+        """Sets `_sinks` so that the worker of this port's Nth source sends to the Nth of these."""
+        earlier = use.inputs[: use.inputs.index(self)] if use.receive else ()
+        shift = -sum(len(port._sources) for port in earlier) % len(sinks)
+        self._sinks = [*sinks[shift:], *sinks[:shift]]
+
+
+def interface_name(text: str) -> str:
+    """Refuses a name that the kernel would cut short."""
+    if not 0 < len(text.encode(errors="replace")) < 16 or "\0" in text or ":" in text:
+        raise ValueError("an interface's name has 1 to 15 bytes and no colon, as in eth0")
+    return text
+
+
+def set_buffer(sock: socket.socket, option: int, size: int) -> int:
+    """Sets SO_RCVBUF or SO_SNDBUF, past the system's limit where that is allowed. Returns the size given."""
+    forced = SO_RCVBUFFORCE if option == socket.SO_RCVBUF else SO_SNDBUFFORCE
+    sock.setsockopt(socket.SOL_SOCKET, option, size)
+    with contextlib.suppress(OSError):
+        sock.setsockopt(socket.SOL_SOCKET, forced, size)
+    return sock.getsockopt(socket.SOL_SOCKET, option) // 2

@@ -1,0 +1,129 @@
+"""`iface:NAME`, a kernel interface through AF_PACKET sockets."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import mmap
+import secrets
+import socket
+import struct
+
+from gpupkt._ports.base import Use
+from gpupkt._ports.options import Options
+from gpupkt._ports.sockets import iface_filter
+from gpupkt._ports.sockets.base import MAX_BUFFER, SocketPort, interface_name, set_buffer
+from gpupkt._ports.sockets.iface_sink import FrameSink
+from gpupkt._ports.sockets.iface_source import RingSource
+
+BLOCK = 256 << 10  # the kernel hands over a block at a time, and cuts a longer frame short
+BLOCK_MILLISECONDS = 1  # after which it hands over one that is not full
+BUFFER = 32 << 20
+SEND_BUFFER = 4 << 20
+
+SOL_PACKET, ETH_P_ALL, TPACKET_V3, PACKET_MR_PROMISC = 263, 3, 2, 1
+PACKET_ADD_MEMBERSHIP, PACKET_RX_RING, PACKET_VERSION, PACKET_VNET_HDR = 1, 5, 10, 15
+PACKET_FANOUT, PACKET_IGNORE_OUTGOING = 18, 23
+FANOUT_UNIQUEID, FANOUT_IGNORE_OUTGOING = 0x2000, 0x4000
+SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFHWADDR = 0x8913, 0x8921, 0x8927
+IFF_UP, IFF_LOOPBACK, IFF_RUNNING = 0x1, 0x8, 0x40
+
+_FANOUTS = {"hash": 0, "round_robin": 1, "cpu": 2, "queue": 5}
+_LINK_TYPES = {1: 1, 772: 1, 0xFFFE: 101}  # ARPHRD_ETHER and _LOOPBACK are Ethernet; _NONE is raw IP
+
+
+class InterfacePort(SocketPort):
+    def __init__(self, target: str, options: Options) -> None:
+        super().__init__(f"iface:{target}", options)
+        try:
+            self._interface = interface_name(target)
+        except ValueError as problem:
+            raise options.error(str(problem)) from None
+        self._blocks = -(-options.integer("buffer", BUFFER, 2 * BLOCK, MAX_BUFFER + 1) // BLOCK)
+        self._fanout = _FANOUTS[options.choice("fanout", "hash", list(_FANOUTS))]
+        self._promiscuous = options.flag("promiscuous", True)
+        self._outgoing = options.flag("outgoing", False)
+        self._segment = options.flag("segment", True)
+        self._rings: dict[socket.socket, RingSource] = {}
+        self._reads_outgoing = False
+        self._mark: int | None = None  # on its own frames, where they would otherwise come back to it
+
+    def _open(self, use: Use) -> None:
+        self._cleanup.callback(self._rings.clear)
+        index = self._interface_index(self._interface)
+        flags, hardware = self._ask(SIOCGIFFLAGS, "H"), self._ask(SIOCGIFHWADDR, "H")
+        if hardware not in _LINK_TYPES:
+            raise self._error(f"it carries neither Ethernet nor raw IP, but hardware type {hardware}")
+        if not flags & IFF_UP:
+            raise self._error(f"the interface is down; `ip link set {self._interface} up` starts it")
+        if use.send and not flags & IFF_RUNNING:
+            self._warn("had no link at the start, and the kernel discards frames until it has")
+        self._link_type = _LINK_TYPES[hardware]
+        self._reads_outgoing = self._outgoing and not flags & IFF_LOOPBACK  # there, each also comes in
+        returns = use.receive and use.send and (self._outgoing or flags & IFF_LOOPBACK)
+        self._mark = 1 + secrets.randbelow(1 << 30) if returns else None
+        if use.receive:
+            self._open_rings(use, index)
+        if use.send:
+            self._sinks = [self._sink() for _ in range(self._queues)]
+
+    def _start(self) -> None:
+        for sock in self._rings:
+            iface_filter.admit(sock, self._reads_outgoing, self._mark)
+
+    def _counters(self) -> dict[str, int]:
+        rings = self._rings.values()
+        counts = {
+            "segmented_frames": sum(ring.segmented for ring in rings),
+            "finished_checksums": sum(ring.finished for ring in rings),
+        }
+        return counts if rings else {}
+
+    def _ask(self, request: int, layout: str) -> int:
+        """A field of the interface's struct ifreq."""
+        with self._trying("query the interface"), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
+            answer = fcntl.ioctl(sock, request, struct.pack("16s24x", self._interface.encode()))
+        return int(struct.unpack_from(layout, answer, 16)[0])
+
+    def _open_rings(self, use: Use, index: int) -> None:
+        group = None
+        for _ in range(self._queues):
+            sock = self._socket(socket.AF_PACKET, socket.SOCK_RAW)
+            with self._trying("set up its ring", {errno.ENOMEM: "lower `buffer` or `queues`"}):
+                self._rings[sock] = self._ring(sock, use)
+                # Until it has joined the group, a socket would get copies of the other queues' frames.
+                iface_filter.admit_none(sock)
+                sock.setsockopt(SOL_PACKET, PACKET_IGNORE_OUTGOING, not self._reads_outgoing)
+                sock.bind((self._interface, ETH_P_ALL))
+                if self._queues > 1:
+                    group = self._join(sock, group)
+                if self._promiscuous:
+                    request = struct.pack("iH10x", index, PACKET_MR_PROMISC)
+                    sock.setsockopt(SOL_PACKET, PACKET_ADD_MEMBERSHIP, request)
+        self._sources = list(self._rings.values())
+
+    def _ring(self, sock: socket.socket, use: Use) -> RingSource:
+        sock.setsockopt(SOL_PACKET, PACKET_VERSION, TPACKET_V3)
+        sock.setsockopt(SOL_PACKET, PACKET_VNET_HDR, 1)  # refused once there is a ring
+        request = struct.pack("7I", BLOCK, self._blocks, BLOCK, self._blocks, BLOCK_MILLISECONDS, 0, 0)
+        sock.setsockopt(SOL_PACKET, PACKET_RX_RING, request)
+        ring = self._cleanup.enter_context(mmap.mmap(sock.fileno(), BLOCK * self._blocks))
+        source = RingSource(self, sock, ring, BLOCK, use, self._segment)
+        self._cleanup.callback(source.close)
+        return source
+
+    def _join(self, sock: socket.socket, group: int | None) -> int:
+        """Joins a fan-out group, or with None makes one, and returns its number."""
+        kind = self._fanout | (0 if self._reads_outgoing else FANOUT_IGNORE_OUTGOING)
+        request = (kind | FANOUT_UNIQUEID) << 16 if group is None else kind << 16 | group
+        sock.setsockopt(SOL_PACKET, PACKET_FANOUT, request)
+        return sock.getsockopt(SOL_PACKET, PACKET_FANOUT) & 0xFFFF
+
+    def _sink(self) -> FrameSink:
+        sock = self._socket(socket.AF_PACKET, socket.SOCK_RAW)
+        with self._trying("prepare to send", {errno.EPERM: "marking its own frames needs CAP_NET_ADMIN"}):
+            set_buffer(sock, socket.SO_SNDBUF, SEND_BUFFER)
+            if self._mark:
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, self._mark)
+            sock.bind((self._interface, 0))
+        return FrameSink(self, sock, self._ask(SIOCGIFMTU, "i"))

@@ -1,0 +1,35 @@
+"""The classic BPF programs that decide which frames reach an AF_PACKET ring."""
+
+from __future__ import annotations
+
+import ctypes
+import socket
+import struct
+
+SO_ATTACH_FILTER = 26
+
+_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_PACKET_TYPE, _MARK = 0xFFFFF000 + 4, 0xFFFFF000 + 20  # SKF_AD_PKTTYPE and SKF_AD_MARK
+_WHOLE = 0xFFFFFFFF
+
+_Instruction = tuple[int, int, int, int]  # a struct sock_filter
+
+
+def admit_none(sock: socket.socket) -> None:
+    _attach(sock, [(_RETURN, 0, 0, 0)])
+
+
+def admit(sock: socket.socket, outgoing: bool, except_mark: int | None) -> None:
+    """Admits incoming frames, and perhaps outgoing ones, unless they carry the mark."""
+    program: list[_Instruction] = []
+    for field, value in (_PACKET_TYPE, None if outgoing else socket.PACKET_OUTGOING), (_MARK, except_mark):
+        if value is not None:
+            program += [(_LOAD, 0, 0, field), (_JUMP_IF_EQUAL, 0, 1, value), (_RETURN, 0, 0, 0)]
+    _attach(sock, [*program, (_RETURN, 0, 0, _WHOLE)])
+
+
+def _attach(sock: socket.socket, program: list[_Instruction]) -> None:
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
+    sock.setsockopt(
+        socket.SOL_SOCKET, SO_ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code))
+    )

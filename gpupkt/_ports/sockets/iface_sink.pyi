@@ -1,0 +1,7 @@
+import socket
+
+from gpupkt._ports.sockets.base import SocketPort
+from gpupkt._ports.sockets.sink import SocketSink
+
+class FrameSink(SocketSink):
+    def __init__(self, port: SocketPort, sock: socket.socket, mtu: int) -> None: ...

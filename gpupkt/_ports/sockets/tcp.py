@@ -1,0 +1,80 @@
+"""`tcp://HOST:PORT`: messages of a fixed size, or each after its length."""
+
+from __future__ import annotations
+
+import socket
+from typing import TypedDict
+
+from gpupkt._ports.base import Use
+from gpupkt._ports.options import Options
+from gpupkt._ports.sockets.endpoint import EndpointPort
+from gpupkt._ports.sockets.tcp_dial import Acceptor, Dialler
+from gpupkt._ports.sockets.tcp_link import Link
+from gpupkt._ports.sockets.tcp_sink import StreamSink
+from gpupkt._ports.sockets.tcp_source import StreamSource
+
+LONGEST = 1 << 30
+DEFAULT_LONGEST = 16 << 20
+# The bytes that may be lent at once: what a core's cache holds, or enough to keep a GPU's batches full.
+CPU_WINDOW, GPU_WINDOW = 256 << 10, 32 << 20
+
+_PREFIXES = {f"u{8 * size}_{order}": (size, order == "be") for size in (2, 4, 8) for order in ("be", "le")}
+
+
+class Framing(TypedDict):
+    prefix: int
+    big_endian: bool
+    longest: int
+
+
+class TcpPort(EndpointPort):
+    def __init__(self, target: str, options: Options) -> None:
+        super().__init__("tcp", target, options)
+        self._framing = _framing(options)
+        self._reconnect = options.flag("reconnect", False)
+        self._timeout = options.number("timeout", 30.0, 1, 32767)
+        self._links: list[Link] = []
+
+    def _open(self, use: Use) -> None:
+        addresses = self._resolve()
+        listener = None
+        if self._listens(use):
+            listener = self._socket(addresses[0].family, socket.SOCK_STREAM)
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            self._bind(listener, addresses[0])
+            with self._trying("listen"):
+                listener.listen(socket.SOMAXCONN)
+        self._links = []
+        for _ in range(self._queues):
+            door = Acceptor(listener, self._timeout) if listener else Dialler(addresses, self._timeout)
+            self._cleanup.callback(door.close)
+            self._links.append(link := Link(self, door, use.receive, use.send, self._reconnect))
+            self._cleanup.callback(link.close)
+            if isinstance(door, Dialler) and not self._reconnect:
+                with self._trying("connect"):
+                    link.adopt(door.connect())
+        window = CPU_WINDOW if use.gpu is None else GPU_WINDOW
+        if use.receive:
+            self._sources = [StreamSource(link, self._framing, window) for link in self._links]
+        if use.send:
+            patient = self._when_full != "drop"
+            self._pair_sinks([StreamSink(link, self._framing, patient) for link in self._links], use)
+
+    def _counters(self) -> dict[str, int]:
+        return {
+            "connections": sum(link.connections for link in self._links),
+            "broken_connections": sum(link.broken for link in self._links),
+        }
+
+
+def _framing(options: Options) -> Framing:
+    size = options.integer("size", None, 1, LONGEST)
+    prefix = options.choice("prefix", None, list(_PREFIXES))
+    width, big_endian = _PREFIXES[prefix or "u32_be"]
+    most = min(LONGEST, 256**width - 1)
+    longest = options.integer("max_size", None, 1, most)
+    if size and (prefix or longest):
+        raise options.error("messages of a fixed `size` have no `prefix` or `max_size`")
+    if size:
+        return Framing(prefix=0, big_endian=False, longest=size)
+    return Framing(prefix=width, big_endian=big_endian, longest=longest or min(most, DEFAULT_LONGEST))

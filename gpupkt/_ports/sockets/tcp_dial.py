@@ -1,0 +1,95 @@
+"""The two ways to get a TCP connection. Neither `poll` waits, so a worker can always be stopped."""
+
+from __future__ import annotations
+
+import errno
+import itertools
+import select
+import socket
+import time
+from collections.abc import Sequence
+
+from gpupkt._ports.sockets.endpoint import Address
+
+RETRY_SECONDS = 0.1
+
+
+class Acceptor:
+    def __init__(self, listener: socket.socket, timeout: float) -> None:
+        self._listener, self._timeout = listener, timeout
+        listener.setblocking(False)
+
+    def poll(self) -> socket.socket | None:
+        try:
+            return _tuned(self._listener.accept()[0], self._timeout)
+        except (BlockingIOError, ConnectionError):
+            return None
+
+    def close(self) -> None:
+        self._listener.close()
+
+
+class Dialler:
+    def __init__(self, addresses: Sequence[Address], timeout: float) -> None:
+        self._addresses, self._turns, self._timeout = addresses, itertools.cycle(addresses), timeout
+        self._attempt: socket.socket | None = None
+        self._next_at = 0.0
+
+    def connect(self) -> socket.socket:
+        """Waits for a connection, trying each address once."""
+        problems = []
+        for address in self._addresses:
+            try:
+                self._attempt = socket.socket(address.family, socket.SOCK_STREAM)
+                self._attempt.settimeout(self._timeout)
+                self._attempt.connect(address.sockaddr)
+                return self._hand_over(self._attempt)
+            except OSError as problem:
+                self.close()
+                problems.append(problem)
+        raise problems[0]
+
+    def poll(self) -> socket.socket | None:
+        if self._attempt is None:
+            if time.monotonic() >= self._next_at:
+                self._begin(next(self._turns))
+            return None
+        poller = select.poll()
+        poller.register(self._attempt, select.POLLOUT)
+        if not poller.poll(0):
+            return None
+        try:
+            # Dialling a free local port for long enough ends in a connection to the socket itself.
+            if self._attempt.getpeername() != self._attempt.getsockname():
+                return self._hand_over(self._attempt)
+        except OSError:
+            pass
+        self.close()
+        return None
+
+    def close(self) -> None:
+        if self._attempt:
+            self._attempt.close()
+        self._attempt = None
+
+    def _begin(self, address: Address) -> None:
+        self._next_at = time.monotonic() + RETRY_SECONDS
+        self._attempt = _tuned(socket.socket(address.family, socket.SOCK_STREAM), self._timeout)
+        if self._attempt.connect_ex(address.sockaddr) not in (0, errno.EINPROGRESS):
+            self.close()
+
+    def _hand_over(self, sock: socket.socket) -> socket.socket:
+        _tuned(sock, self._timeout)
+        self._attempt = None
+        return sock
+
+
+def _tuned(sock: socket.socket, timeout: float) -> socket.socket:
+    """Makes the kernel end the connection once the peer has been silent, or has taken nothing, that long."""
+    sock.setblocking(False)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option in socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL:
+        sock.setsockopt(socket.IPPROTO_TCP, option, max(1, int(timeout / 4)))
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(timeout * 1000))
+    return sock

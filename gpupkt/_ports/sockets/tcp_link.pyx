@@ -1,0 +1,72 @@
+"""One queue's TCP connection, and those that follow it. A source and a sink may share it across threads."""
+
+import contextlib
+import socket
+import struct
+import threading
+
+from gpupkt._engine.clock cimport monotonic_ns
+
+from gpupkt._errors import RunError
+
+cdef extern from * nogil:
+    int atomic_load "__atomic_load_n"(int*, int)
+    void atomic_store "__atomic_store_n"(int*, int, int)
+    int ACQUIRE "__ATOMIC_ACQUIRE"
+    int RELEASE "__ATOMIC_RELEASE"
+
+cdef int64_t POLL_NS = 2_000_000
+
+
+cdef class Link:
+    """A side may use `fd` from when `held_by` is true until it calls `leave`. The last to leave closes it."""
+
+    def __init__(self, port, door, bint reads, bint writes, bint reconnect):
+        self.port, self.door, self.reconnect = port, door, reconnect
+        self.sides, self.lock = READER * reads | WRITER * writes, threading.Lock()
+
+    def adopt(self, sock):
+        self.sock, self.fd, self.failed = sock, sock.fileno(), False
+        self.connections += 1
+        atomic_store(&self.holders, self.sides, RELEASE)
+
+    def close(self):
+        if self.sock is not None:
+            self.sock.close()
+        self.sock = None
+
+    cdef int held_by(self, int side) except -1 nogil:
+        """Whether that side has a connection. If neither has, it looks for one now and then."""
+        cdef int holders = atomic_load(&self.holders, ACQUIRE)
+        if holders or (self.connections and not self.reconnect) or monotonic_ns() < self.next_poll:
+            return holders & side != 0
+        with gil:
+            with self.lock:
+                self.next_poll = monotonic_ns() + POLL_NS
+                try:
+                    if not self.holders and (sock := self.door.poll()):
+                        self.adopt(sock)
+                except OSError as problem:
+                    raise RunError(f"{self.port.name} cannot make a connection: {problem.strerror}") from None
+                return self.holders & side != 0
+
+    cdef leave(self, int side, str failure):
+        """A `failure` ends the connection for both sides, and without `reconnect` is raised."""
+        with self.lock:
+            first_failure = failure is not None and not self.failed
+            if first_failure:
+                self.failed = True
+                self.broken += 1
+                with contextlib.suppress(OSError):
+                    self.sock.shutdown(socket.SHUT_RDWR)
+            if self.holders == side:
+                self.close()
+            atomic_store(&self.holders, self.holders & ~side, RELEASE)
+        if failure is not None and not self.reconnect:
+            raise RunError(f"{self.port.name} lost its connection: {failure}")
+        if first_failure and self.broken <= 10:  # the report's counter has the rest
+            self.port._warn(f"lost a connection: {failure}")
+
+    cdef discard_unsent(self):
+        """Makes closing reset the connection, so that what was counted as lost does not arrive later."""
+        self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

@@ -1,0 +1,6 @@
+from gpupkt._ports.sockets.sink import SocketSink
+from gpupkt._ports.sockets.tcp import Framing
+from gpupkt._ports.sockets.tcp_link import Link
+
+class StreamSink(SocketSink):
+    def __init__(self, link: Link, framing: Framing, patient: bool) -> None: ...

@@ -1,0 +1,194 @@
+"""Writes messages to a TCP stream, and knows which of them the peer has acknowledged."""
+
+import os
+
+from libc.errno cimport EAGAIN, EINTR, errno
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+from posix.uio cimport iovec
+
+from gpupkt._engine.batch cimport Batch
+from gpupkt._engine.clock cimport monotonic_ns
+from gpupkt._engine.memory cimport Memory
+from gpupkt._ports.capture.poll cimport POLLOUT, ready
+from gpupkt._ports.sockets.framing cimport Framing, write_length
+from gpupkt._ports.sockets.linux cimport (
+    MSG_DONTWAIT, MSG_NOSIGNAL, SIOCOUTQ, add_piece, ioctl, msghdr, sendmsg, take_error,
+)
+from gpupkt._ports.sockets.sink cimport SocketSink
+from gpupkt._ports.sockets.tcp_link cimport READER, WRITER, Link
+
+cdef enum:
+    MOST_PIECES = 1024  # IOV_MAX
+    SHORT = 512  # a message up to this long is cheaper to copy than to give a piece of its own
+    STAGING = 256 << 10
+    MOST_BYTES = 4 << 20  # gathered for one call, unless a single message is longer
+    LEDGER = 1 << 18  # messages that may await acknowledgement
+
+cdef enum:
+    MISFIT
+    NO_PEER
+
+cdef int64_t PATIENCE_NS = 3_000_000
+
+
+cdef class StreamSink(SocketSink):
+    """A message is taken once its first byte is written. What the socket has no room for waits in `spill`."""
+
+    cdef Link link
+    cdef Framing framing
+    cdef bint patient
+    cdef Memory spill_memory
+    cdef iovec spill
+    cdef iovec pieces[MOST_PIECES]
+    cdef size_t piece_count
+    cdef uint8_t staging[STAGING]
+    cdef int error  # an errno that broke the connection, not yet acted on
+    cdef uint32_t ledger[LEDGER]  # the lengths of messages `oldest` to `newest`, which may not have arrived
+    cdef uint64_t oldest, newest
+    cdef uint64_t owed  # their bytes in the stream
+    cdef uint64_t lost_packets, lost_bytes
+
+    def __init__(self, Link link, Framing framing, bint patient):
+        """If `patient`, a call waits a moment for room in the socket."""
+        self.link, self.framing, self.patient = link, framing, patient
+        self.spill_memory = Memory(framing.prefix + framing.longest)
+        if framing.prefix:
+            misfit = {"too_big": f"max_size is {framing.longest:,} bytes"}
+        else:
+            misfit = {"wrong_size": f"every message must have {framing.longest:,} bytes"}
+        super().__init__(link.port, misfit | {"no_peer": "their connection had broken"})
+
+    cdef int send(self, Batch* batch, int first) except -1 nogil:
+        if not self.fits(batch.length[first]):
+            return self.refuse(MISFIT)
+        if not self.connected():
+            # The source may be this worker's own, and then cannot move on to a new peer while it waits here.
+            if self.link.holders == READER or (self.link.broken and not self.link.reconnect):
+                return self.refuse(NO_PEER)
+            return 0
+        cdef int64_t deadline = monotonic_ns() + PATIENCE_NS if self.patient else 0
+        if self.spill.iov_len:
+            self.write(&self.spill, 1, deadline)
+        if self.newest - self.oldest > LEDGER // 2:
+            self.settle()
+        if self.spill.iov_len or self.newest - self.oldest == LEDGER:
+            self.error = self.error or take_error(self.link.fd)
+            return 0
+        self.gather(batch, first)
+        cdef size_t size, written = self.write(self.pieces, self.piece_count, deadline)
+        cdef int index = first
+        while written:
+            size = self.framing.prefix + batch.length[index]
+            if written < size:
+                self.keep_rest(batch, index, written)
+            written -= min(written, size)
+            self.ledger[self.newest % LEDGER] = batch.length[index]
+            self.newest += 1
+            self.owed += size
+            index += 1
+        return index - first
+
+    cdef inline bint fits(self, uint32_t length) noexcept nogil:
+        return length <= self.framing.longest if self.framing.prefix else length == self.framing.longest
+
+    cdef void gather(self, Batch* batch, int first) noexcept nogil:
+        """Lays out the next messages in `pieces`."""
+        cdef size_t length, copied, staged = 0, total = 0, count = 0
+        cdef int i, end = min(batch.count, first + <int>(LEDGER - (self.newest - self.oldest)))
+        cdef Framing framing = self.framing
+        for i in range(first, end):
+            length = batch.length[i]
+            copied = framing.prefix + (length if length <= SHORT else 0)
+            if not self.fits(length) or count + 2 > MOST_PIECES or staged + copied > STAGING:
+                break
+            if copied:
+                write_length(&framing, self.staging + staged, length)
+                memcpy(self.staging + staged + framing.prefix, batch.data[i], copied - framing.prefix)
+                count = add_piece(self.pieces, count, self.staging + staged, copied)
+                staged += copied
+            if length > SHORT:
+                count = add_piece(self.pieces, count, batch.data[i], length)
+            total += length
+            if total >= MOST_BYTES:
+                break
+        self.piece_count = count
+
+    cdef size_t write(self, iovec* pieces, size_t count, int64_t deadline) noexcept nogil:
+        """Writes until the deadline, trimming the pieces as it goes. Returns the bytes written."""
+        cdef msghdr message
+        cdef size_t step, total = 0
+        cdef ssize_t size
+        memset(&message, 0, sizeof(message))
+        while not self.error:
+            message.msg_iov, message.msg_iovlen = pieces, count
+            size = sendmsg(self.link.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
+            if size < 0 and errno not in (EAGAIN, EINTR):
+                self.error = errno
+            while size > 0:
+                step = min(<size_t>size, pieces.iov_len)
+                pieces[0] = iovec(<uint8_t*>pieces.iov_base + step, pieces.iov_len - step)
+                size, total = size - step, total + step
+                if not pieces.iov_len:
+                    pieces, count = pieces + 1, count - 1
+            if not count or monotonic_ns() >= deadline or not ready(self.link.fd, POLLOUT, 1):
+                break
+        return total
+
+    cdef void keep_rest(self, Batch* batch, int index, size_t written) noexcept nogil:
+        cdef uint8_t* copy = self.spill_memory.base
+        cdef size_t prefix = self.framing.prefix, skipped = max(written, prefix) - prefix
+        write_length(&self.framing, copy, batch.length[index])
+        memcpy(copy + prefix + skipped, batch.data[index] + skipped, batch.length[index] - skipped)
+        self.spill = iovec(copy + written, prefix + batch.length[index] - written)
+
+    cdef void settle(self) noexcept nogil:
+        """Strikes from the ledger the messages that the peer has acknowledged whole."""
+        cdef int queued = 0
+        cdef size_t size
+        ioctl(self.link.fd, SIOCOUTQ, &queued)
+        while self.oldest < self.newest:
+            size = self.framing.prefix + self.ledger[self.oldest % LEDGER]
+            if self.owed - size < queued + self.spill.iov_len:
+                break
+            self.owed -= size
+            self.oldest += 1
+
+    cdef int flush(self) except -1 nogil:
+        if self.oldest == self.newest and not self.link.holders & WRITER:
+            return 0
+        if self.spill.iov_len:
+            self.write(&self.spill, 1, 0)
+        if self.oldest < self.newest:
+            self.settle()
+        if self.oldest < self.newest:
+            self.error = self.error or take_error(self.link.fd)
+        if self.connected() and self.oldest == self.newest:
+            if self.link.reconnect and self.link.sides & READER and self.link.holders == WRITER:
+                with gil:
+                    self.link.leave(WRITER, None)  # the peer has finished, and has all of its answers
+        return min(self.owed, <uint64_t>1 << 30)
+
+    cdef int connected(self) except -1 nogil:
+        """Whether there is a connection to write to, after leaving one that has broken."""
+        cdef int error = self.error
+        if error or (self.link.holders & WRITER and self.link.failed):
+            self.error = 0
+            with gil:
+                self.write_off()
+                self.link.leave(WRITER, os.strerror(error) if error else None)
+        return self.link.held_by(WRITER)
+
+    cdef write_off(self):
+        """Counts as lost all that the peer has not acknowledged."""
+        self.settle()
+        if self.oldest < self.newest:
+            self.link.discard_unsent()
+        self.lost_packets += self.newest - self.oldest
+        self.lost_bytes += self.owed - (self.newest - self.oldest) * self.framing.prefix
+        self.oldest = self.newest = self.owed = self.spill.iov_len = 0
+
+    def unsent(self):
+        if self.oldest < self.newest:
+            self.write_off()
+        return self.lost_packets, self.lost_bytes

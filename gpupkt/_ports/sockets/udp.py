@@ -1,0 +1,128 @@
+"""`udp://HOST:PORT`: each datagram's payload is a packet."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import ipaddress
+import socket
+import struct
+
+from gpupkt._ports.base import Use
+from gpupkt._ports.options import Options
+from gpupkt._ports.sockets.base import MAX_BUFFER, interface_name, set_buffer
+from gpupkt._ports.sockets.endpoint import Address, EndpointPort
+from gpupkt._ports.sockets.udp_sink import DatagramSink
+from gpupkt._ports.sockets.udp_source import DatagramSource
+
+BUFFER = 32 << 20
+
+SO_TIMESTAMPNS, UDP_SEGMENT, UDP_GRO = 35, 103, 104
+MCAST_JOIN_GROUP, MCAST_JOIN_SOURCE_GROUP, IP_MULTICAST_ALL, IPV6_MULTICAST_ALL = 42, 46, 49, 29
+
+
+class UdpPort(EndpointPort):
+    def __init__(self, target: str, options: Options) -> None:
+        super().__init__("udp", target, options)
+        self._buffer = options.integer("buffer", None, 4096, MAX_BUFFER)
+        self._interface = options.get("interface", None, interface_name)
+        self._sender = options.get("source", None, ipaddress.ip_address)
+        self._ttl = options.integer("ttl", None, 1, 255)
+        self._payload = options.flag("payload", False)
+        self._gro, self._gso = options.flag("gro", True), options.flag("gso", True)
+
+    def _open(self, use: Use) -> None:
+        address, listens = self._resolve()[0], self._listens(use)
+        multicast = ipaddress.ip_address(address.sockaddr[0]).is_multicast
+        self._check(use, address, multicast)
+        if listens and self._queues > 1:
+            # Sockets that share a port would share it with another program's too, without an error.
+            with self._socket(address.family, socket.SOCK_DGRAM) as alone:
+                self._bind(alone, address)
+        sources, sinks = [], []
+        for _ in range(self._queues):
+            sock = self._socket(address.family, socket.SOCK_DGRAM)
+            with self._trying("set up the socket"):
+                self._configure(sock, use)
+            if listens:
+                self._listen(sock, address, multicast)
+            else:
+                with self._trying("connect"):
+                    sock.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+                    sock.connect(address.sockaddr)
+            if use.receive:
+                sources.append(DatagramSource(self, sock, use.in_flight, use.send and listens))
+            if use.send:
+                gso = self._gso and _knows(sock, UDP_SEGMENT)
+                sinks.append(DatagramSink(self, sock, sources[-1] if listens else None, self._payload, gso))
+        self._sources = list(sources)
+        if sinks:
+            self._pair_sinks(sinks, use)
+
+    def _check(self, use: Use, address: Address, multicast: bool) -> None:
+        listens = self._listens(use)
+        if listens and not use.receive:
+            raise self._error("a UDP output that listens only answers, so it must be an input too")
+        if not listens and not use.send:
+            raise self._error("a UDP input that connects only gets answers, so it must be an output too")
+        if self._payload and not use.send:
+            raise self._error("`payload` is for an output: an input always gives payloads")
+        if multicast and not self._interface:
+            raise self._error("a multicast group needs an interface, as in ?interface=eth0")
+        if multicast and listens and self._queues > 1:
+            raise self._error("every queue would get a copy of each multicast datagram, so use one")
+        if self._sender and not (multicast and listens):
+            raise self._error("`source` is for an input from a multicast group")
+        if self._sender and (self._sender.version == 6) != (address.family == socket.AF_INET6):
+            raise self._error("`source` and the group must be of the same IP version")
+
+    def _configure(self, sock: socket.socket, use: Use) -> None:
+        if self._interface:
+            self._interface_index(self._interface)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, self._interface.encode())
+        if use.receive:
+            self._set_buffer(sock, socket.SO_RCVBUF, "net.core.rmem_max")
+            # Each only saves work or adds precision, and not every kernel has it.
+            with contextlib.suppress(OSError):
+                sock.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+            with contextlib.suppress(OSError):
+                sock.setsockopt(socket.SOL_UDP, UDP_GRO, self._gro)
+        if use.send:
+            self._set_buffer(sock, socket.SO_SNDBUF, "net.core.wmem_max")
+        if self._ttl and sock.family == socket.AF_INET:
+            sock.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, self._ttl)
+            sock.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, self._ttl)
+        elif self._ttl:
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_UNICAST_HOPS, self._ttl)
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, self._ttl)
+
+    def _set_buffer(self, sock: socket.socket, option: int, limit: str) -> None:
+        given = set_buffer(sock, option, self._buffer or BUFFER)
+        if self._buffer and given < self._buffer:
+            self._warn(f"has a buffer of only {given:,} bytes; `sysctl {limit}={self._buffer}` allows more")
+
+    def _listen(self, sock: socket.socket, address: Address, multicast: bool) -> None:
+        ipv4 = address.family == socket.AF_INET
+        level = socket.IPPROTO_IP if ipv4 else socket.IPPROTO_IPV6
+        with contextlib.suppress(OSError):  # or it also gets the groups that other sockets joined
+            sock.setsockopt(level, IP_MULTICAST_ALL if ipv4 else IPV6_MULTICAST_ALL, 0)
+        if multicast or self._queues > 1:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR if multicast else socket.SO_REUSEPORT, 1)
+        self._bind(sock, address)
+        if multicast and self._interface:
+            # A struct group_req or group_source_req (RFC 3678).
+            request = struct.pack("I0L", self._interface_index(self._interface))
+            for host in filter(None, (address.sockaddr[0], self._sender)):
+                packed = ipaddress.ip_address(host).packed
+                request += struct.pack("H2x124s" if ipv4 else "H6x120s", address.family, packed)
+            with self._trying("join the group", {errno.ENOBUFS: "raise net.core.optmem_max"}):
+                sock.setsockopt(level, MCAST_JOIN_SOURCE_GROUP if self._sender else MCAST_JOIN_GROUP, request)
+
+
+def _knows(sock: socket.socket, option: int) -> bool:
+    """A kernel that does not know UDP_SEGMENT would ignore it, and send a whole train as one datagram."""
+    try:
+        sock.getsockopt(socket.SOL_UDP, option)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,176 @@
+"""Sends datagrams with sendmmsg, joining neighbours of one length into trains for GSO."""
+
+import socket
+
+from libc.errno cimport (
+    EACCES, EAGAIN, ECONNREFUSED, EHOSTDOWN, EHOSTUNREACH, EINTR, EINVAL, EIO, EMSGSIZE, ENETDOWN,
+    ENETUNREACH, ENOBUFS, ENODEV, EPERM, errno,
+)
+from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcmp
+from posix.uio cimport iovec
+
+from gpupkt._engine.batch cimport LINK_MESSAGE, Batch
+from gpupkt._ports.sockets.layers cimport UDP, Layers, find_ip, get16, locate
+from gpupkt._ports.sockets.linux cimport (
+    CMSG_DATA, CMSG_LEN, CMSG_SPACE, MSG_DONTWAIT, SOL_UDP, UDP_SEGMENT, add_piece, cmsghdr, mmsghdr, msghdr,
+    sendmmsg, take_error,
+)
+from gpupkt._ports.sockets.sink cimport SocketSink
+from gpupkt._ports.sockets.udp_source cimport DatagramSource, Peer
+
+cdef enum:
+    MOST_TRAINS = 64
+    MOST_IN_TRAIN = 64  # UDP_MAX_SEGMENTS, in the kernels where it is lowest
+
+cdef enum:
+    FITS = -1
+    TOO_BIG = 0
+    UNREACHABLE = 1
+    NO_PEER = 2
+    NOT_UDP = 3
+    FRAGMENTED = 4
+    TRUNCATED = 5
+
+
+cdef struct Datagram:
+    uint8_t* data
+    uint32_t length
+    Peer* peer  # NULL on a connected socket
+
+
+cdef int strip_headers(Datagram* datagram, uint16_t link_type) noexcept nogil:
+    """Narrows a frame to its UDP payload. Returns FITS, or why it has none."""
+    cdef Layers layers
+    cdef uint8_t* frame = datagram.data
+    cdef uint32_t size, length = datagram.length
+    if not locate(frame, length, find_ip(frame, length, link_type), &layers) or layers.protocol != UDP:
+        return NOT_UDP
+    if layers.fragment:
+        return FRAGMENTED
+    if layers.transport + 8 > length:
+        return TRUNCATED
+    size = get16(frame + layers.transport + 4)
+    if size < 8:
+        return NOT_UDP
+    if layers.transport + size > length:
+        return TRUNCATED
+    datagram.data, datagram.length = frame + layers.transport + 8, size - 8
+    return FITS
+
+
+cdef class DatagramSink(SocketSink):
+    cdef int fd
+    cdef DatagramSource listener
+    cdef Peer latest
+    cdef bint payload, unheard
+    cdef uint32_t longest
+    cdef uint32_t longest_in_train  # falls to what the path takes, since GSO does not fragment
+    cdef mmsghdr headers[MOST_TRAINS]
+    cdef iovec pieces[MOST_TRAINS * MOST_IN_TRAIN]
+    cdef uint64_t controls[MOST_TRAINS][4]
+    cdef int ends[MOST_TRAINS]  # the index after each train's last packet
+    cdef uint32_t steps[MOST_TRAINS]  # the length of its first
+
+    def __init__(self, port, sock, DatagramSource listener, bint payload, bint gso):
+        """With a `listener` it answers that source's senders. Without, the socket is connected."""
+        self.live, self.fd, self.listener, self.payload = True, sock.fileno(), listener, payload
+        self.longest = 0xFFFF - 8 - (20 if sock.family == socket.AF_INET else 0)
+        self.longest_in_train = self.longest if gso else 0
+        super().__init__(port, {
+            "too_big": f"a datagram holds up to {self.longest:,} bytes",
+            "unreachable": "the kernel has no route for them, or a firewall refused them",
+            "no_peer": "it listens, and nobody had sent to it yet",
+            "not_udp": "`payload` needs UDP packets",
+            "fragment": "`payload` does not reassemble IP fragments",
+            "truncated": "the capture lacks the end of their payload",
+        })
+
+    cdef int send(self, Batch* batch, int first) except -1 nogil:
+        cdef Datagram datagram
+        cdef int sent, error, attempt = 0
+        if self.listener is not None:
+            self.listener.latest_sender(&self.latest)
+        cdef int problem = self.prepare(batch, first, &datagram)
+        if problem != FITS:
+            return self.refuse(problem)
+        while True:
+            sent = sendmmsg(self.fd, self.headers, self.gather(batch, first), MSG_DONTWAIT)
+            if sent > 0:
+                return self.ends[sent - 1] - first
+            error = errno
+            if error in (EAGAIN, ENOBUFS, EINTR):
+                return 0
+            if error == ECONNREFUSED:
+                self.unheard = True
+            elif self.ends[0] - first > 1 and error in (EINVAL, EMSGSIZE, EIO):
+                # The datagrams are longer than the MTU, or with EIO the device cannot take trains at all.
+                self.longest_in_train = 0 if error == EIO else self.steps[0] - 1
+            elif attempt == 0:
+                attempt = 1  # a socket reports an ICMP error about an earlier datagram in the same way
+            elif error in (ENETUNREACH, EHOSTUNREACH, EHOSTDOWN, ENETDOWN, ENODEV, EPERM, EACCES):
+                return self.refuse(UNREACHABLE)
+            else:
+                return self.refuse(TOO_BIG) if error == EMSGSIZE else self.fail(error)
+
+    cdef inline int prepare(self, Batch* batch, int index, Datagram* datagram) noexcept nogil:
+        """Says what to send for a packet, and to whom. Returns FITS, or the reason to drop it."""
+        cdef int problem
+        datagram[0] = Datagram(batch.data[index], batch.length[index], NULL)
+        if self.payload and batch.link_type[index] != LINK_MESSAGE:
+            problem = strip_headers(datagram, batch.link_type[index])
+            if problem != FITS:
+                return problem
+        if self.listener is not None:
+            datagram.peer = self.listener.sender_of(batch, index)
+            if not datagram.peer:
+                datagram.peer = &self.latest
+            if not datagram.peer.size:
+                return NO_PEER
+        return TOO_BIG if datagram.length > self.longest else FITS
+
+    cdef int gather(self, Batch* batch, int index) noexcept nogil:
+        """Lays out trains up to the first packet that cannot be sent, and returns how many."""
+        cdef Datagram lead, follower
+        cdef iovec* pieces = self.pieces
+        cdef msghdr* header
+        cdef uint32_t total
+        cdef int first, count = 0
+        while count < MOST_TRAINS and index < batch.count and self.prepare(batch, index, &lead) == FITS:
+            header = &self.headers[count].msg_hdr
+            header.msg_iov, header.msg_iovlen = pieces, add_piece(pieces, 0, lead.data, lead.length)
+            if lead.peer:
+                header.msg_name, header.msg_namelen = lead.peer.address, lead.peer.size
+            first, total = index, lead.length
+            index += 1
+            while (
+                lead.length <= self.longest_in_train
+                and index < min(batch.count, first + MOST_IN_TRAIN)
+                and self.prepare(batch, index, &follower) == FITS
+                and 0 < follower.length <= min(lead.length, self.longest - total)
+                and (follower.peer == lead.peer or not memcmp(follower.peer, lead.peer, sizeof(Peer)))
+            ):
+                header.msg_iovlen = add_piece(pieces, header.msg_iovlen, follower.data, follower.length)
+                total += follower.length
+                index += 1
+                if follower.length < lead.length:  # only the last may be shorter
+                    break
+            self.ends[count], self.steps[count] = index, lead.length
+            header.msg_control, header.msg_controllen = NULL, 0
+            if index - first > 1:
+                self.ask_to_split(count)
+            pieces += header.msg_iovlen
+            count += 1
+        return count
+
+    cdef inline void ask_to_split(self, int train) noexcept nogil:
+        cdef cmsghdr* control = <cmsghdr*>self.controls[train]
+        control[0] = cmsghdr(CMSG_LEN(sizeof(uint16_t)), SOL_UDP, UDP_SEGMENT)
+        (<uint16_t*>CMSG_DATA(control))[0] = self.steps[train]
+        self.headers[train].msg_hdr.msg_control = control
+        self.headers[train].msg_hdr.msg_controllen = CMSG_SPACE(sizeof(uint16_t))
+
+    def unsent(self):
+        if self.unheard or take_error(self.fd) == ECONNREFUSED:
+            self.port._warn("sent datagrams while nothing was listening there")
+        return 0, 0

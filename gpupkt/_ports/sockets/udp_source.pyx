@@ -1,0 +1,175 @@
+"""Receives datagrams with recvmmsg, and splits the trains that GRO made of them."""
+
+import os
+import socket
+import struct
+
+from cpython.pythread cimport (
+    WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock,
+)
+from libc.errno cimport EBADF, EFAULT, EINVAL, ENOTSOCK, errno
+from libc.string cimport memcmp, memmove
+from posix.time cimport timespec
+
+from gpupkt._engine.batch cimport LINK_MESSAGE, append
+from gpupkt._engine.clock cimport wall_ns
+from gpupkt._ports.capture.poll cimport POLLIN, ready
+from gpupkt._ports.sockets.linux cimport (
+    CMSG_DATA, CMSG_FIRSTHDR, CMSG_NXTHDR, MSG_DONTWAIT, SCM_TIMESTAMPNS, SOL_SOCKET, SOL_UDP, UDP_GRO,
+    cmsghdr, msghdr, recvmmsg,
+)
+
+from gpupkt._errors import RunError
+
+cdef enum:
+    HEADER = 64  # room for a Train
+    LONGEST = 65536
+    SLOT = HEADER + LONGEST
+    CACHED = 512 << 10  # the bytes to aim for in one call, so that stages find them in the core's cache
+    LAST = 1  # in a handle, which is otherwise its Train's address: the train's last datagram
+
+SO_MEMINFO, SK_MEMINFO_DROPS = 55, 8
+
+
+cdef inline size_t footprint(size_t length) noexcept nogil:
+    return HEADER + (length + 63) // 64 * 64
+
+
+cdef class DatagramSource(Source):
+    """Every read has room for the longest datagram. Short ones are then packed, to keep the arena small."""
+
+    def __init__(self, port, sock, long in_flight, bint answers):
+        """With `answers`, it notes who sent each datagram."""
+        cdef int i
+        self.live, self.burst, self.answers = True, MOST_READS, answers
+        self.port, self.sock, self.fd = port, sock, sock.fileno()
+        self.arena = Arena(min(max(in_flight * 2048, 2 * MOST_READS * SLOT), 64 << 20))
+        self.latest_lock = PyThread_allocate_lock()
+        if not self.latest_lock:
+            raise MemoryError
+        for i in range(MOST_READS):
+            self.headers[i].msg_hdr.msg_iov, self.headers[i].msg_hdr.msg_iovlen = &self.slots[i], 1
+            self.headers[i].msg_hdr.msg_control = self.controls[i]
+            if answers:
+                self.headers[i].msg_hdr.msg_name = self.peers[i].address
+
+    def __dealloc__(self):
+        if self.latest_lock:
+            PyThread_free_lock(self.latest_lock)
+
+    cdef int receive(self, Batch* batch, int limit) except -1 nogil:
+        cdef Train* train
+        cdef uint32_t length
+        cdef int taken = 0
+        cdef bint last
+        if self.index == self.count:
+            self.count, self.index = self.read(limit), 0
+        while taken < limit and self.index < self.count:
+            train = self.trains[self.index]
+            length = min(train.step, train.length - self.offset)
+            last = self.offset + length == train.length
+            append(
+                batch, <uint64_t>train | last, <uint8_t*>train + HEADER + self.offset, length, length,
+                train.time, LINK_MESSAGE,
+            )
+            self.offset = 0 if last else self.offset + length
+            self.index += last
+            taken += 1
+        return taken
+
+    cdef int read(self, int limit) except -1 nogil:
+        """Fills `trains`, and returns how many."""
+        cdef int i, error, count = min(limit, self.burst)
+        cdef size_t length, packed = 0
+        if self.arena.head == self.arena.tail:
+            self.arena.head = self.arena.tail = 0  # the start is the most likely to be in the cache
+        cdef uint64_t before = self.arena.head
+        cdef uint8_t* area = self.arena.take(count * SLOT)
+        if not area:
+            return 0
+        cdef uint64_t start = self.arena.head - count * SLOT
+        for i in range(count):
+            self.slots[i] = iovec(area + i * SLOT + HEADER, LONGEST)
+            self.headers[i].msg_hdr.msg_controllen = sizeof(self.controls[i])
+            self.headers[i].msg_hdr.msg_namelen = sizeof(self.peers[i].address) if self.answers else 0
+        count = recvmmsg(self.fd, self.headers, count, MSG_DONTWAIT, NULL)
+        if count <= 0:
+            error, self.arena.head = errno, before
+            # Anything else is an empty queue, or an ICMP error about something that this socket sent.
+            if count < 0 and error in (EBADF, EFAULT, EINVAL, ENOTSOCK):
+                with gil:
+                    raise RunError(f"cannot receive from {self.port.name}: {os.strerror(error)}")
+            return 0
+        cdef int64_t now = wall_ns()
+        for i in range(count):
+            length = self.headers[i].msg_len
+            if length >= LONGEST // 2:
+                packed = i * SLOT
+            elif i:
+                memmove(area + packed + HEADER, self.slots[i].iov_base, length)
+            self.trains[i] = <Train*>(area + packed)
+            packed += footprint(length)
+            self.trains[i].end = start + packed
+            self.describe_train(self.trains[i], i, now)
+        self.arena.head = start + packed
+        self.burst = min(CACHED * <size_t>count // packed, <size_t>MOST_READS)
+        if self.answers and memcmp(&self.latest, &self.trains[count - 1].peer, sizeof(Peer)):
+            PyThread_acquire_lock(self.latest_lock, WAIT_LOCK)
+            self.latest = self.trains[count - 1].peer
+            PyThread_release_lock(self.latest_lock)
+        return count
+
+    cdef void describe_train(self, Train* train, int index, int64_t now) noexcept nogil:
+        cdef msghdr* header = &self.headers[index].msg_hdr
+        cdef cmsghdr* control = CMSG_FIRSTHDR(header)
+        cdef timespec* stamp
+        train.length = train.step = self.headers[index].msg_len
+        train.time = now
+        train.peer = self.peers[index]
+        train.peer.size = header.msg_namelen
+        while control:
+            if control.cmsg_level == SOL_UDP and control.cmsg_type == UDP_GRO:
+                train.step, self.coalesced = (<int*>CMSG_DATA(control))[0], True
+            elif control.cmsg_level == SOL_SOCKET and control.cmsg_type == SCM_TIMESTAMPNS:
+                stamp = <timespec*>CMSG_DATA(control)
+                train.time = stamp.tv_sec * 1_000_000_000LL + stamp.tv_nsec
+            control = CMSG_NXTHDR(header, control)
+
+    cdef int release(self, Batch* batch) except -1 nogil:
+        cdef uint64_t handle = batch.handle[batch.count - 1]
+        cdef Train* train = <Train*>(handle & ~<uint64_t>LAST)
+        self.arena.give_back(train.end if handle & LAST else train.end - footprint(train.length))
+        return 0
+
+    cdef void idle(self) noexcept nogil:
+        ready(self.fd, POLLIN, 1)
+
+    cdef void latest_sender(self, Peer* peer) noexcept nogil:
+        """Any thread may ask."""
+        PyThread_acquire_lock(self.latest_lock, WAIT_LOCK)
+        peer[0] = self.latest
+        PyThread_release_lock(self.latest_lock)
+
+    cdef Peer* sender_of(self, Batch* batch, int index) noexcept nogil:
+        """Who sent a packet, or NULL if it is not one that this source lent."""
+        cdef uint64_t train = batch.handle[index] & ~<uint64_t>LAST
+        if <size_t>(batch.data[index] - 1 - self.arena.base) >= self.arena.size:
+            return NULL
+        return &(<Train*>train).peer if train - <size_t>self.arena.base < self.arena.size else NULL
+
+    def regions(self):
+        return [self.arena.region]
+
+    def missed(self):
+        try:
+            counts = self.sock.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, 4 * (SK_MEMINFO_DROPS + 1))
+            (drops,) = struct.unpack_from("I", counts, 4 * SK_MEMINFO_DROPS)
+        except (OSError, struct.error):
+            self.port._warn("cannot count missed datagrams: this kernel lacks SO_MEMINFO")
+            return 0
+        if drops and self.coalesced:
+            self.port._warn(
+                "may have missed more than the report says: the kernel counts a train of datagrams that it "
+                "drops as one. With ?gro=false the count is exact"
+            )
+        return drops
