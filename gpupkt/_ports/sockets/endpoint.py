@@ -7,11 +7,10 @@ import re
 import socket
 from typing import Any, NamedTuple
 
+from gpupkt._packet.layers import MESSAGE
 from gpupkt._ports.base import Use
 from gpupkt._ports.options import Options
 from gpupkt._ports.sockets.base import SocketPort
-
-LINK_MESSAGE = 147
 
 _ENDPOINT = re.compile(r"(?:\[([^\[\]\s\0]+)\]|([^\[\]:/\s\0]+)):(-?[0-9]{1,20})")
 
@@ -36,7 +35,7 @@ class EndpointPort(SocketPort):
         if not 1 <= self._number <= 0xFFFF:
             raise options.error("the port number must be from 1 to 65535")
         self._mode = options.choice("mode", None, ("listen", "connect"))
-        self._link_type = LINK_MESSAGE
+        self._link_type = MESSAGE
 
     def _listens(self, use: Use) -> bool:
         return self._mode == "listen" if self._mode else use.receive

@@ -32,11 +32,11 @@ cdef class FrameSink(SocketSink):
         self.shortest = 14 if self.ethernet else 20
         for i in range(BURST):
             self.headers[i].msg_hdr.msg_iov, self.headers[i].msg_hdr.msg_iovlen = &self.frames[i], 1
-        link, kind = ("not_ethernet", "Ethernet frames") if self.ethernet else ("not_raw_ip", "raw IP packets")
+        kind = "Ethernet frames" if self.ethernet else "raw IP packets"
         super().__init__(port, {
             "too_big": f"its MTU of {mtu:,} allows {kind} of {mtu + 14 * self.ethernet:,} bytes",
             "too_short": f"a header alone has {self.shortest} bytes",
-            link: f"it carries only {kind}",
+            "not_ethernet" if self.ethernet else "not_raw_ip": f"it carries only {kind}",
             "link_down": "the interface was down",
         })
 

@@ -138,7 +138,9 @@ cdef void cut(Cutter* cutter, uint8_t* segment) noexcept nogil:
         mend(segment, length, &cutter.outer, number, True)
 
 
-cdef void mend(uint8_t* segment, uint32_t length, Layers* layers, uint32_t number, bint tunnel) noexcept nogil:
+cdef void mend(
+    uint8_t* segment, uint32_t length, Layers* layers, uint32_t number, bint tunnel
+) noexcept nogil:
     """Sets the lengths and checksums of one IP header and its transport header."""
     cdef uint8_t* ip = segment + layers.ip
     cdef uint8_t* transport = segment + layers.transport

@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from gpupkt._ports.base import Use
 from gpupkt._ports.options import Options
-from gpupkt._ports.sockets.endpoint import EndpointPort
+from gpupkt._ports.sockets.endpoint import Address, EndpointPort
 from gpupkt._ports.sockets.tcp_dial import Acceptor, Dialler
 from gpupkt._ports.sockets.tcp_link import Link
 from gpupkt._ports.sockets.tcp_sink import StreamSink
@@ -37,22 +37,10 @@ class TcpPort(EndpointPort):
 
     def _open(self, use: Use) -> None:
         addresses = self._resolve()
-        listener = None
-        if self._listens(use):
-            listener = self._socket(addresses[0].family, socket.SOCK_STREAM)
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            self._bind(listener, addresses[0])
-            with self._trying("listen"):
-                listener.listen(socket.SOMAXCONN)
-        self._links = []
-        for _ in range(self._queues):
-            door = Acceptor(listener, self._timeout) if listener else Dialler(addresses, self._timeout)
-            self._cleanup.callback(door.close)
-            self._links.append(link := Link(self, door, use.receive, use.send, self._reconnect))
-            self._cleanup.callback(link.close)
-            if isinstance(door, Dialler) and not self._reconnect:
-                with self._trying("connect"):
-                    link.adopt(door.connect())
+        acceptor = self._listen(addresses[0]) if self._listens(use) else None
+        self._links = [
+            self._link(acceptor or Dialler(addresses, self._timeout), use) for _ in range(self._queues)
+        ]
         window = CPU_WINDOW if use.gpu is None else GPU_WINDOW
         if use.receive:
             self._sources = [StreamSource(link, self._framing, window) for link in self._links]
@@ -64,7 +52,26 @@ class TcpPort(EndpointPort):
         return {
             "connections": sum(link.connections for link in self._links),
             "broken_connections": sum(link.broken for link in self._links),
+            "unread_messages": sum(each.unread() for each in self._sources if isinstance(each, StreamSource)),
         }
+
+    def _listen(self, address: Address) -> Acceptor:
+        listener = self._socket(address.family, socket.SOCK_STREAM)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._bind(listener, address)
+        with self._trying("listen"):
+            listener.listen(socket.SOMAXCONN)
+        return Acceptor(listener, self._timeout, None if self._reconnect else self._queues)
+
+    def _link(self, door: Acceptor | Dialler, use: Use) -> Link:
+        link = Link(self, door, use.receive, use.send, self._reconnect)
+        self._cleanup.callback(link.close)
+        if isinstance(door, Dialler):
+            self._cleanup.callback(door.close)
+            with self._trying("connect"):
+                if sock := door.poll() if self._reconnect else door.connect():
+                    link.adopt(sock)
+        return link
 
 
 def _framing(options: Options) -> Framing:

@@ -15,18 +15,21 @@ RETRY_SECONDS = 0.1
 
 
 class Acceptor:
-    def __init__(self, listener: socket.socket, timeout: float) -> None:
-        self._listener, self._timeout = listener, timeout
+    """All of a port's queues share one. After `limit` peers it refuses others, whom nobody would read."""
+
+    def __init__(self, listener: socket.socket, timeout: float, limit: int | None) -> None:
+        self._listener, self._timeout, self._limit = listener, timeout, limit
+        self._accepted = itertools.count(1)
         listener.setblocking(False)
 
     def poll(self) -> socket.socket | None:
         try:
-            return _tuned(self._listener.accept()[0], self._timeout)
+            sock, _ = self._listener.accept()
         except (BlockingIOError, ConnectionError):
             return None
-
-    def close(self) -> None:
-        self._listener.close()
+        if next(self._accepted) == self._limit:
+            self._listener.close()
+        return _tuned(sock, self._timeout)
 
 
 class Dialler:
@@ -50,9 +53,9 @@ class Dialler:
         raise problems[0]
 
     def poll(self) -> socket.socket | None:
+        if self._attempt is None and time.monotonic() >= self._next_at:
+            self._begin(next(self._turns))
         if self._attempt is None:
-            if time.monotonic() >= self._next_at:
-                self._begin(next(self._turns))
             return None
         poller = select.poll()
         poller.register(self._attempt, select.POLLOUT)

@@ -155,8 +155,6 @@ cdef class StreamSink(SocketSink):
             self.oldest += 1
 
     cdef int flush(self) except -1 nogil:
-        if self.oldest == self.newest and not self.link.holders & WRITER:
-            return 0
         if self.spill.iov_len:
             self.write(&self.spill, 1, 0)
         if self.oldest < self.newest:

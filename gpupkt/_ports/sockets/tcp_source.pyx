@@ -1,6 +1,8 @@
 """Reads a TCP stream into a circular buffer, and lends each message where it landed."""
 
+import contextlib
 import os
+import socket
 
 from libc.errno cimport EAGAIN, EINTR, errno
 from libc.stdint cimport int64_t, uint8_t, uint64_t
@@ -145,3 +147,17 @@ cdef class StreamSource(Source):
 
     def missed(self):
         return self.lost
+
+    def unread(self):
+        """How many messages had arrived, in whole or part, when the run ended."""
+        cdef bytes rest = (self.memory.base + (self.parsed - self.lap))[:self.filled - self.parsed]
+        if self.link.holders & READER:
+            with contextlib.suppress(OSError):
+                room = self.link.sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+                rest += self.link.sock.recv(room, socket.MSG_PEEK)
+        cdef const uint8_t* data = rest
+        cdef uint64_t count = 0, at = 0, end = len(rest)
+        while at < end and at + self.framing.prefix <= end:
+            at += self.framing.prefix + min(read_length(&self.framing, data + at), end)
+            count += 1
+        return count + (at < end)

@@ -108,8 +108,8 @@ cdef class DatagramSink(SocketSink):
                 self.longest_in_train = 0 if error == EIO else self.steps[0] - 1
             elif attempt == 0:
                 attempt = 1  # a socket reports an ICMP error about an earlier datagram in the same way
-            elif error in (ENETUNREACH, EHOSTUNREACH, EHOSTDOWN, ENETDOWN, ENODEV, EPERM, EACCES):
-                return self.refuse(UNREACHABLE)
+            elif error in (ENETUNREACH, EHOSTUNREACH, EHOSTDOWN, ENETDOWN, ENODEV, EPERM, EACCES, EINVAL):
+                return self.refuse(UNREACHABLE)  # EINVAL is a blackhole route, or an answer to port 0
             else:
                 return self.refuse(TOO_BIG) if error == EMSGSIZE else self.fail(error)
 
