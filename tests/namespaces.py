@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import fcntl
 import functools
 import os
 import socket
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +15,7 @@ import pytest
 
 from support import need_program
 
-CLONE_NEWNET = 0x40000000
+CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
 NEAR, FAR = "192.0.2.1", "192.0.2.2"
 NEAR6, FAR6 = "2001:db8::1", "2001:db8::2"
 NEAR_MAC, FAR_MAC = "02:00:00:00:00:01", "02:00:00:00:00:02"
@@ -103,12 +105,26 @@ def _privileged():
 
 @pytest.fixture(name="hosts")
 def hosts_fixture(request):
-    """Without privileges, the test runs in another process instead, inside a user namespace."""
     need_program("ip")
-    if _privileged():
-        with contextlib.ExitStack() as stack:
-            yield Hosts(stack)
+    with contextlib.ExitStack() as stack:
+        yield None if _ran_elsewhere(request) else Hosts(stack)
+
+
+@pytest.fixture(name="lone_host")
+def lone_host_fixture(request):
+    """A host with only a loopback interface, whose name this gives. It needs no program."""
+    if _ran_elsewhere(request):
+        yield None
         return
+    with new_namespace(), socket.socket() as sock:
+        fcntl.ioctl(sock, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+        yield "lo"
+
+
+def _ran_elsewhere(request):
+    """Without privileges, runs the test in another process instead, inside a user namespace."""
+    if _privileged():
+        return False
     unshare = [need_program("unshare"), "--map-root-user", "--net"]
     if (
         os.environ.get("GPUPKT_UNSHARED")
@@ -124,4 +140,4 @@ def hosts_fixture(request):
     if "1 passed" not in inner.stdout:
         pytest.skip(inner.stdout)
     request.node.runtest = lambda: None
-    yield None
+    return True

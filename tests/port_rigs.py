@@ -16,6 +16,7 @@ from scapy.utils import RawPcapReader, RawPcapWriter
 from socket_support import PATIENCE, endpoint, prefixed, udp_socket, unprefixed, url, wait_for
 
 import gpupkt
+from support import need_program
 
 
 class Rig:
@@ -175,6 +176,13 @@ class Memif(RingDevice):
         wait_for(lambda: all(end.link_up for end in ends))
         self.near.receive()  # a memif client offers its buffers when it is first polled
         self.pool = dpdk.Mempool(8191)
+        self.stack.callback(self.disconnect)
+
+    def disconnect(self):
+        """The driver crashes if an end is closed while DPDK's own thread is handling its peer's leaving."""
+        self.near.close()
+        wait_for(lambda: not self.far.link_up)
+        time.sleep(0.05)
 
     def feed(self, packets):
         self.far.send(self.pool.alloc_bulk(packets))
@@ -266,7 +274,22 @@ class Tcp(Rig):
             return list(unprefixed(stream))
 
 
-class Interface(Rig):
+class Loopback(Rig):
+    fixtures = ("lone_host",)
+
+    def set_up(self, name):
+        self.wire = self.stack.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW))
+        self.wire.bind((name, 0))
+
+    def input(self, packets):
+        return "iface:lo?buffer=8e6"
+
+    def feed(self, packets):
+        for packet in packets:
+            self.wire.send(packet)
+
+
+class Veth(Loopback):
     fixtures = ("hosts",)
 
     def set_up(self, hosts):
@@ -274,10 +297,6 @@ class Interface(Rig):
 
     def input(self, packets):
         return "iface:near?buffer=8e6"
-
-    def feed(self, packets):
-        for packet in packets:
-            self.wire.send(packet)
 
     def output(self):
         return "iface:near"
@@ -291,7 +310,8 @@ class Interface(Rig):
 
 
 def run_slowly():
-    subprocess.run("tc qdisc add dev near root tbf rate 8mbit burst 4k limit 50k".split(), check=True)
+    shaping = "qdisc add dev near root tbf rate 8mbit burst 4k limit 50k"
+    subprocess.run([need_program("tc"), *shaping.split()], check=True)
 
 
 RIGS = {
@@ -305,5 +325,6 @@ RIGS = {
     "udp": Udp,
     "udp_veth": UdpOverVeth,
     "tcp": Tcp,
-    "iface": Interface,
+    "iface_lo": Loopback,
+    "iface_veth": Veth,
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from dpdk_support import dpdk_fixture  # noqa: F401
-from namespaces import hosts_fixture  # noqa: F401
+from namespaces import hosts_fixture, lone_host_fixture  # noqa: F401
 from port_rigs import RIGS
 from socket_support import Receiver, finished, wait_for
 
@@ -28,7 +28,7 @@ def rig(request):
     fixtures = [request.getfixturevalue(name) for name in kind.fixtures]
     with contextlib.ExitStack() as stack:
         rig = kind(stack)
-        if None not in fixtures:  # `hosts` is None when the test has run in another process
+        if None not in fixtures:  # a host is None when the test has run in another process
             rig.set_up(*fixtures)
         yield rig
 
