@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import time
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +20,9 @@ class HostArrays:
     xp: ModuleType = np
     place = "this machine"
 
+    def __init__(self) -> None:
+        self._spare: list[Any] = []  # memory whose arrays are gone: fresh pages would each cost a fault
+
     def in_use(self) -> contextlib.AbstractContextManager[object]:
         """What every other call runs inside."""
         return contextlib.nullcontext()
@@ -29,7 +33,9 @@ class HostArrays:
 
     def buffer(self, size: int) -> tuple[Any, int]:
         """An array of bytes that nobody else holds, and its address."""
-        array = np.empty(size, np.uint8)
+        memory = self._spare.pop() if self._spare else np.empty(size, np.uint8).data
+        array = np.frombuffer(memory, np.uint8)
+        weakref.finalize(array, self._spare.append, memory).atexit = False
         return array, array.ctypes.data
 
     def mark(self) -> Any:
@@ -49,7 +55,7 @@ class HostArrays:
         """Waits for all that was asked for."""
 
     def close(self) -> None:
-        pass
+        self._spare.clear()
 
 
 class GpuArrays(HostArrays):
