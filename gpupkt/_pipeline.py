@@ -167,11 +167,12 @@ def _compile(
     profile: bool,
     batch_size: int | None,
 ) -> None:
-    device.batch_size = batch_size or device.batch_size
+    copying = stages[-1]._copying if stages and isinstance(stages[-1], Gathering) else None
+    launches = 2 if copying and device.gpu else 1  # for each batch, which a larger one makes up for
+    device.batch_size = batch_size or launches * device.batch_size
     if profile:
         device.slots = 1
     functions = [each.build(setup) for each in stages]
     ahead = {index: found for index, each in enumerate(stages) if (found := each.look_ahead(setup))}
-    copying = stages[-1]._copying if stages and isinstance(stages[-1], Gathering) else None
     program = Program(functions, device.fuses and not profile, ahead, copying)
     device.compile(program, [each.name for each in stages], layouts)

@@ -13,7 +13,11 @@ from gpupkt._engine.batch cimport Batch
 from gpupkt._stream.frames cimport Frame
 from gpupkt._stream.placer cimport GO, WAIT, Feeder, Outcome, Placer, Placing, hold, time_of
 
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void*)
+
 cdef enum:
+    AHEAD = 128
     OPEN = 64  # MAX_OPEN in gathering.py
     VOTES = 3  # packets that show a sender to have moved
     RECOUNT = 16  # and how often it calls a vote after those
@@ -123,6 +127,10 @@ cdef class Sequencer(Placer):
         cdef int64_t wraps = 0
         cdef int i = placing.next
         while i < batch.count and batch.verdict[i] >= 0:
+            if i % 8 == 0:  # the GPU wrote these, so they are in no cache
+                prefetch(keys + i + AHEAD)
+                prefetch(lanes + i + AHEAD)
+                prefetch(targets + i + AHEAD)
             distance, now = (keys[i] - number) & mask, time_of(&batch, i)
             if distance == step:
                 row = head + 1
