@@ -39,7 +39,7 @@ class Integrate(gpupkt.BatchStage):
         self._xp = xp = batch.xp
         spectra = len(batch.data)
         shared = math.lcm(spectra, len(batch.present))
-        whole = batch.present.repeat(shared // len(batch.present)).reshape(spectra, -1).all(axis=1)
+        whole: Any = batch.present.repeat(shared // len(batch.present)).reshape(spectra, -1).all(axis=1)
         power = xp.abs(batch.data) ** 2 * xp.asarray(whole[:, None], np.float32)
         head = min(-self._seen % self.count, spectra)
         body = head + (spectra - head) // self.count * self.count

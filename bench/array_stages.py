@@ -1,4 +1,4 @@
-"""Times `FFT` and `GEMM` on a GPU beside the Numba kernels of `gpupkt.kernels.jit`, and checks each result."""
+"""Times `FFT` and `GEMM` on a GPU beside the Numba kernels of `gpupkt.kernels.jit`, and checks results."""
 
 import statistics
 

@@ -145,7 +145,8 @@ def main():
                 print(
                     f"{report.device_detail or report.device}, {memory}, {payload} B, {work}"
                     + f", batches of {batch_size}" * bool(batch_size)
-                    + f": {statistics.median(rates) / 1e6:.1f} Mpps, {median:.0f} Gb/s ({low:.0f} to {high:.0f}), "
+                    + f": {statistics.median(rates) / 1e6:.1f} Mpps, "
+                    + f"{median:.0f} Gb/s ({low:.0f} to {high:.0f}), "
                     + f"{median * payload / frames.shape[1]:.0f} of it payload"
                     + ", which does not cross PCIe" * (memory in ("device", "split")),
                     flush=True,

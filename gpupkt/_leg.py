@@ -37,7 +37,7 @@ class Leg:
         self._executors = device.executors(self.slots, stack)
         self.deliveries = [self._delivery(job, number, control) for number, job in enumerate(self.jobs)]
 
-    def workers(self, control: Control, intakes: Sequence[Intake] = ()) -> list[Worker]:
+    def workers(self, control: Control, intakes: Sequence[Intake | None] = ()) -> list[Worker]:
         parts = zip(
             self.jobs, self._executors, self.deliveries, intakes or [None] * len(self.jobs), strict=True
         )

@@ -79,7 +79,7 @@ class Plan:
             )
         elif self._has_windows:
             raise InputError(
-                f"{step.name} is a packet stage, and would be given windows: put it earlier, or after Packetize"
+                f"{step.name} is a packet stage, and would get windows: put it earlier, or after Packetize"
             )
         elif self.gathering:
             self.tail.append(step)

@@ -121,7 +121,7 @@ class Run:
         return tasks + [partial(_work, head.device, *each) for each in zip(workers, cores, strict=True)]
 
     def _drain(self, tail: Leg, outflow: Outflow) -> None:
-        """Sends what the stream makes. It has a control of its own, since it ends only when the stream does."""
+        """Sends what the stream makes. It has its own control, since it ends only when the stream does."""
         own = Control(None)
         try:
             _work(tail.device, tail.workers(own)[0], -1)

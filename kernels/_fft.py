@@ -1,6 +1,5 @@
 """The Fourier transform of a window."""
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,10 @@ class FFT(BatchStage):
     """
 
     def __init__(self, size: int, *, taper: Any = None) -> None:
-        if not isinstance(size, numbers.Integral) or size < 1:
+        if not isinstance(size, int | np.integer) or size < 1:
             raise InputError(f"an FFT's size must be a whole number, 1 or more, not {size!r}")
-        self.size = int(size)
-        self.taper = None if taper is None else np.asarray(taper, np.float32)
+        self.size: int = int(size)
+        self.taper: Any = None if taper is None else np.asarray(taper, np.float32)
         if self.taper is not None and self.taper.shape != (size,):
             raise InputError(f"the taper of an FFT of {size} needs that many weights, not {self.taper.shape}")
         self._plans: dict[int, Any] = {}

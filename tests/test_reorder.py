@@ -26,7 +26,7 @@ def whole(first, end, size=4):
 def test_random_faults_against_the_model(device, seed):
     rng = random.Random(seed)
     packets, lanes, step = rng.choice([5, 16, 50]), (1, 3)[seed % 2], rng.choice([1, 1, 7, 64])
-    loss, start = rng.choice([0, 0.002, 0.1]), 65536 // step - rng.randrange(1, 200)
+    loss, start = rng.choice([0, 0.002, 0.1]), 65536 // step - rng.randrange(60, 200)
     arrivals = []
     for position in range(start, start + (300 if device == "python" else 3000)):
         for lane in range(lanes):
@@ -35,8 +35,6 @@ def test_random_faults_against_the_model(device, seed):
                 delay *= 4.5 if rng.random() < 0.02 and position > start + 10 else 1
                 arrivals.append((position + delay, position, lane))
     arrivals = [(position, lane) for _, position, lane in sorted(arrivals)]
-    first = arrivals[0][0] * step // 65536 * 65536  # the first packet shows no wrap that came before it
-    arrivals = [(position, lane) for position, lane in arrivals if not first]
     frames = [packet(position, lane, position * step) for position, lane in arrivals]
     stage = reorder(packets, lanes, Field(0, 16, step=step))
     windows, report = windows_of(frames, [stage], device, batch_size=rng.choice([None, 7, 100]))
@@ -55,7 +53,8 @@ def test_start_and_end_in_mid_window(device):
     windows, report = windows_of([packet(n) for n in (6, 7, 5, 8, 9, 10, 11, 12)], [reorder()], device)
     assert rows(windows) == [[None, 5, 6, 7], [8, 9, 10, 11], [12, None, None, None]]
     assert counters(report) == {
-        "windows": 3, "incomplete_windows": 2, "missing_packets": 4, "partial_at_start": 1, "partial_at_end": 1,
+        "windows": 3, "incomplete_windows": 2, "missing_packets": 4, "partial_at_start": 1,
+        "partial_at_end": 1,
     }  # fmt: skip
 
 

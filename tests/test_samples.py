@@ -8,11 +8,12 @@ from streams import host, windows_of
 from gpupkt.kernels import Stack
 
 CASES = [
-    ("ci4", "complex64", 66), ("ri4_le", "float16", 7), ("cu4", None, 1030), ("ci8", "complex64", 8192),
-    ("ri8", "complex64", 513), ("cu8", "float32", 64), ("ru8", None, 8201), ("ci16_le", "complex64", 8192),
-    ("ci16_be", "float16", 260), ("ri16_be", None, 2050), ("ci16_be", "complex64", 20000), ("ru16_le", "float16", 4096),
-    ("ci32_be", "complex64", 1000), ("ri32_le", "float16", 256), ("ru32_le", "float32", 256), ("ci32_le", None, 16),
-    ("cf32_be", None, 1024), ("rf32_le", "float16", 60000),
+    ("ci4", "complex64", 66), ("ri4_le", "float16", 7), ("cu4", None, 1030),
+    ("ci8", "complex64", 8192), ("ri8", "complex64", 513), ("cu8", "float32", 64),
+    ("ru8", None, 8201), ("ci16_le", "complex64", 8192), ("ci16_be", "float16", 260),
+    ("ri16_be", None, 2050), ("ci16_be", "complex64", 20000), ("ru16_le", "float16", 4096),
+    ("ci32_be", "complex64", 1000), ("ri32_le", "float16", 256), ("ru32_le", "float32", 256),
+    ("ci32_le", None, 16), ("cf32_be", None, 1024), ("rf32_le", "float16", 60000),
 ]  # fmt: skip
 
 

@@ -19,6 +19,6 @@ cdef class Launcher:
     cdef size_t[::1] streams
     cdef int block, warp, shared_bytes
 
-    cdef int launch(self, size_t kernel, int slot, int threads, int64_t* arguments, int count) except -1 nogil
+    cdef int launch(self, size_t kernel, int slot, int threads, int64_t* values, int count) except -1 nogil
     cdef int finished(self, int slot) except -1 nogil
     cdef void add_time(self, Timer* timer, int64_t* clocks, int threads) noexcept nogil

@@ -18,11 +18,11 @@ cdef class Launcher:
         self.query_stream = <query_function><size_t>gpu.address_of("cuStreamQuery")
         self.block, self.warp, self.shared_bytes = BLOCK, WARP, SHARED_BYTES
 
-    cdef int launch(self, size_t kernel, int slot, int threads, int64_t* arguments, int count) except -1 nogil:
+    cdef int launch(self, size_t kernel, int slot, int threads, int64_t* values, int count) except -1 nogil:
         cdef void* parameters[MAX_PARAMETERS]
         cdef int i
         for i in range(min(count, MAX_PARAMETERS)):
-            parameters[i] = arguments + i
+            parameters[i] = values + i
         cdef int status = self.launch_kernel(
             kernel, (threads + self.block - 1) // self.block, 1, 1, self.block, 1, 1, self.shared_bytes,
             self.streams[slot], parameters, NULL,

@@ -62,8 +62,9 @@ class CudaDevice(Device):
         kernels = {layout: self._kernel(cubin, nothing, stack) for layout, cubin in self._gather_code.items()}
         return [
             CudaGatherer(
-                placer, number, each.picks, each.job.batch_size, self._launchers[each], kernels[each.job.layout],
-                team, each.sources, self._clocks((each.job.slots,), GATHER_THREADS, stack),
+                placer, number, each.picks, each.job.batch_size, self._launchers[each],
+                kernels[each.job.layout], team, each.sources,
+                self._clocks((each.job.slots,), GATHER_THREADS, stack),
             )
             for number, each in enumerate(slots)
         ]  # fmt: skip

@@ -25,7 +25,8 @@ cdef class FeedSource(Source):
     cdef int64_t done, total
 
     def __init__(self, supply, total=None):
-        self.supply, self.arena, self.total = supply, Arena(2 * LONGEST + 4096), -1 if total is None else total
+        self.supply, self.arena = supply, Arena(2 * LONGEST + 4096)
+        self.total = -1 if total is None else total
 
     cdef int receive(self, Batch* batch, int limit) except -1 nogil:
         cdef uint8_t* data
@@ -49,7 +50,8 @@ cdef class FeedSource(Source):
                 break
             memcpy(data, &self.data[i, 0], self.length[i])
             append(
-                batch, self.arena.head, data, self.length[i], self.wire_length[i], self.time[i], self.link_type[i]
+                batch, self.arena.head, data, self.length[i], self.wire_length[i], self.time[i],
+                self.link_type[i]
             )
             self.index, self.done, taken = i + 1, self.done + 1, taken + 1
         return taken

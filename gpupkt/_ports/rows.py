@@ -73,7 +73,8 @@ def _sums(octets: NDArray[np.uint8]) -> NDArray[np.int64]:
     """Of each row's 16-bit words (RFC 1071)."""
     even = octets.shape[1] & -2
     total: NDArray[np.int64] = octets[:, :even].view(">u2").sum(axis=1, dtype=np.int64)
-    return total + (octets[:, even:].sum(axis=1, dtype=np.int64) << 8)
+    total += octets[:, even:].sum(axis=1, dtype=np.int64) << 8
+    return total
 
 
 def _folded(total: NDArray[np.int64]) -> NDArray[np.int64]:

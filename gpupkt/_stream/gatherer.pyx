@@ -188,10 +188,11 @@ cdef class CudaGatherer(Gatherer):
     cdef int copy(self, int slot, Placing* placing, int first) except -1 nogil:
         cdef int64_t packets = placing.next - first, spans = (placing.width + self.span - 1) // self.span
         cdef int64_t block = self.launcher.block
-        cdef int64_t threads = min((packets * spans * self.team + block - 1) // block * block, self.most_threads)
+        cdef int threads = (min(packets * spans * self.team, self.most_threads) + block - 1) // block * block
         cdef int64_t[7] arguments = [
-            packets, placing.width, threads, self.sources[slot] + 8 * first, <int64_t>(placing.targets + first),
-            <int64_t>(placing.lanes + first), <int64_t>&self.clocks[slot, 0, 0],
+            packets, placing.width, threads, self.sources[slot] + 8 * first,
+            <int64_t>(placing.targets + first), <int64_t>(placing.lanes + first),
+            <int64_t>&self.clocks[slot, 0, 0],
         ]
         self.threads[slot] = threads
         return self.launcher.launch(self.kernel, slot, threads, arguments, 7)

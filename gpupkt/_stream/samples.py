@@ -29,8 +29,8 @@ class SampleType(NamedTuple):
         found = _NAME.fullmatch(name) if isinstance(name, str) else None
         if not found:
             raise InputError(
-                f"unknown sample type {name!r}: it is r or c, then i4, u4, i8, u8, i16, u16, i32, u32 or f32, "
-                "then _le or _be, as in ci8 or ci16_le"
+                f"unknown sample type {name!r}: it is r or c, then i4, u4, i8, u8, i16, u16, i32, u32 or "
+                "f32, then _le or _be, as in ci8 or ci16_le"
             )
         bits = int(found[3] or found[5])
         if bits > 8 and not found[6]:
@@ -42,7 +42,8 @@ class SampleType(NamedTuple):
         samples, rest = divmod(8 * size, self.parts * self.bits)
         if rest:
             raise InputError(
-                f"a payload of {size:,} bytes is not a whole number of {self.parts * self.bits // 8}-byte samples"
+                f"a payload of {size:,} bytes is not a whole number of "
+                f"{self.parts * self.bits // 8}-byte samples"
             )
         return samples
 
@@ -55,7 +56,7 @@ class SampleType(NamedTuple):
             parts = np.clip(np.rint(parts.astype(float) * half), -half, half - 1) + half * (self.kind == "u")
         if self.bits == 4:
             first, second = (parts[..., k::2].astype(np.int8).view(np.uint8) & 15 for k in (0, 1))
-            packed: NDArray[np.uint8] = first << 4 | second if self.big_endian else second << 4 | first
+            packed: NDArray[Any] = first << 4 | second if self.big_endian else second << 4 | first
             return packed
         return parts.astype(f"{'<>'[self.big_endian]}{self.kind}{self.bits // 8}", order="C").view(np.uint8)
 

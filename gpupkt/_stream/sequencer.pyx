@@ -240,7 +240,9 @@ cdef class Sequencer(Placer):
             placing.feeder.electing = self.rivals
         return True
 
-    cdef bint store(self, Track* track, Placing* placing, int i, int64_t position, uint64_t number) noexcept nogil:
+    cdef bint store(
+        self, Track* track, Placing* placing, int i, int64_t position, uint64_t number
+    ) noexcept nogil:
         """Gives a packet its row in an open window, unless that is taken or there is no frame."""
         cdef Frame** place = &track.frames[position // self.packets % OPEN]
         cdef int64_t now = time_of(placing.batch, i)
@@ -319,7 +321,8 @@ cdef class Sequencer(Placer):
             self.counts.skipped_windows += 1 + self.lost_run
         elif frame:
             frame.index, frame.lost_before = self.index, self.lost_run
-            frame.sequence = (main.head_number - (main.head - main.base * self.packets) * self.step) & self.mask
+            frame.sequence = main.head_number - (main.head - main.base * self.packets) * self.step
+            frame.sequence &= self.mask
             for lane in range(0 if whole_start else self.lanes):
                 whole_start |= frame.present[lane * self.packets]
             self.counts.partial_at_start += not whole_start
@@ -405,7 +408,8 @@ cdef class Sequencer(Placer):
         if feeder.electing != self.rivals or not self.rival.started:
             feeder.electing = 0
             return True
-        if not self.my_turn(feeder, self.rival.head if self.rival_side > 0 else INT64_MAX, placing.batch.received_at):
+        cdef int64_t wanted = self.rival.head if self.rival_side > 0 else INT64_MAX
+        if not self.my_turn(feeder, wanted, placing.batch.received_at):
             return False
         feeder.electing = 0
         for lane in range(self.lanes):
