@@ -7,6 +7,7 @@ from gpupkt._pipeline import Pipeline
 from gpupkt._ports.packets import Collector
 from gpupkt._report import Report
 from gpupkt._routes import RouteTable
+from gpupkt._slow.handler import DeferredPacket, Link, SlowPath
 from gpupkt._stage import Setup, Stage, stage
 from gpupkt._stream.batch_stage import BatchStage, batch_stage
 from gpupkt._stream.batches import PacketBatch, Window
@@ -17,9 +18,11 @@ __all__ = [
     "BatchStage",
     "Collector",
     "CompileError",
+    "DeferredPacket",
     "Error",
     "Field",
     "InputError",
+    "Link",
     "Packet",
     "PacketBatch",
     "Pipeline",
@@ -28,6 +31,7 @@ __all__ = [
     "RouteTable",
     "RunError",
     "Setup",
+    "SlowPath",
     "Stage",
     "Table",
     "Window",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from gpupkt._checks import seconds, whole
@@ -20,6 +22,7 @@ from gpupkt._stream.gathering import Gathering
 from gpupkt._stream.outflow import Handover
 
 MAX_BATCH_SIZE = 65536
+MAX_TRACED = 100_000
 
 
 class Pipeline:
@@ -33,6 +36,8 @@ class Pipeline:
         device: "auto", "cpu", "cuda", "cuda:N" or "python".
         profile: Run the stages apart, one batch at a time, so that each has a time of its own.
         batch_size: The most packets in a batch. The default suits the device.
+        trace: Put this many packets' ways through the stages in the report. It implies `profile`.
+        dropped: A pcapng file for the dropped packets, each with its stage and reason as a comment.
 
     Making a pipeline opens no port. It can run any number of times.
     """
@@ -46,10 +51,17 @@ class Pipeline:
         device: str = "auto",
         profile: bool = False,
         batch_size: int | None = None,
+        trace: int = 0,
+        dropped: str | os.PathLike[str] | None = None,
     ) -> None:
+        trace = whole("trace", trace, 0, MAX_TRACED)
+        profile = profile or trace > 0
         if batch_size is not None:
             batch_size = whole("batch_size", batch_size, 1, MAX_BATCH_SIZE)
         plan, wiring = Plan(stages), Wiring(inputs, outputs)
+        log = None if dropped is None else Path(dropped)
+        if log:
+            wiring.check_other(log)
         plan.check_outputs(bool(wiring.outputs))
         setup = Setup(tuple(port.name for port in wiring.inputs), tuple(port.name for port in wiring.outputs))
         head, tail = choose_device(device, bool(plan.head), bool(plan.gathering)), None
@@ -61,7 +73,7 @@ class Pipeline:
                 plan.packetize._check_fit(wiring.bare)
             tail = choose_device(head.name if plan.tail else "cpu", bool(plan.tail))
             _compile(tail, plan.tail, setup, {None}, profile, batch_size)
-        self._compiled = Compiled(wiring, plan, head, tail)
+        self._compiled = Compiled(wiring, plan, head, tail, trace, log)
         self._run: Run | None = None
         self._warned = False
 
@@ -175,4 +187,4 @@ def _compile(
     functions = [each.build(setup) for each in stages]
     ahead = {index: found for index, each in enumerate(stages) if (found := each.look_ahead(setup))}
     program = Program(functions, device.fuses and not profile, ahead, copying)
-    device.compile(program, [each.name for each in stages], layouts)
+    device.compile(program, stages, layouts)

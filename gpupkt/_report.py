@@ -35,6 +35,30 @@ class StageReport(Traffic):
 
 
 @dataclass(frozen=True)
+class TraceStep:
+    stage: str
+    changes: list[str]
+
+
+@dataclass(frozen=True)
+class PacketTrace:
+    """One packet's way through the stages."""
+
+    input: str
+    time: int
+    length: int
+    summary: str
+    steps: list[TraceStep]
+    verdict: str
+
+    def __str__(self) -> str:
+        width = max((len(step.stage) for step in self.steps), default=0)
+        lines = [f"{self.length:,} bytes from {self.input}: {self.summary}"]
+        lines += [f"  {step.stage:{width}}  {', '.join(step.changes)}".rstrip() for step in self.steps]
+        return "\n".join(map(_printable, [*lines, f"  {self.verdict}"]))
+
+
+@dataclass(frozen=True)
 class Report:
     """The counts of one run. Always, rx + created = tx + consumed + the sum of the drops."""
 
@@ -52,6 +76,7 @@ class Report:
     outputs: list[PortReport]
     warnings: list[str]
     interrupted: bool
+    trace: list[PacketTrace] = field(default_factory=list)
 
     @property
     def dropped(self) -> int:
@@ -95,9 +120,14 @@ class Report:
         ]
         device = f"device: {self.device}" + (f" ({self.device_detail})" if self.device_detail else "")
         ending = f"{', '.join(shown)} in {self.seconds:.3f} s" + " (interrupted)" * self.interrupted
-        return "\n".join([device, *lines, ending])
+        traces = [f"packet {number}: {each}\n" for number, each in enumerate(self.trace, 1)]
+        return "\n".join([*traces, device, *lines, ending])
 
     __repr__ = __str__
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _counted(counters: dict[str, int]) -> str:
@@ -108,7 +138,7 @@ def _counted(counters: dict[str, int]) -> str:
 def _row(
     name: str, traffic: Traffic, seconds: float | None, notes: str
 ) -> tuple[str, str, str, str, str, str]:
-    name, notes = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in text) for text in (name, notes))
+    name, notes = _printable(name), _printable(notes)
     if not seconds:
         return name, f"{traffic.packets:,}", "", "", "", notes
     rates = traffic.packets / seconds / 1e6, traffic.bytes * 8 / seconds / 1e9

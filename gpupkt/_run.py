@@ -11,11 +11,13 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpupkt import _tally
 from gpupkt._devices import Device
 from gpupkt._engine.control import DRAIN_SECONDS, Control
+from gpupkt._engine.droplog import DropLog
 from gpupkt._engine.worker import Worker
 from gpupkt._errors import InputError
 from gpupkt._leg import Leg
@@ -24,8 +26,10 @@ from gpupkt._ports.base import Port, Use
 from gpupkt._ports.feed import FeedSource
 from gpupkt._ports.wiring import Wiring
 from gpupkt._report import PortReport, Report, StageReport
+from gpupkt._slow.service import Service
 from gpupkt._stream.outflow import Handover, Outflow
 from gpupkt._stream.stream import Stream
+from gpupkt._trace import Recorder
 
 if TYPE_CHECKING:
     from gpupkt._engine.port import Source
@@ -41,6 +45,8 @@ class Compiled:
     plan: Plan
     head: Device
     tail: Device | None  # for the packets that a stream makes
+    trace: int
+    dropped: Path | None
 
 
 class Run:
@@ -58,11 +64,18 @@ class Run:
         self._sources_open = threading.Lock()
         self._legs: list[Leg] = []
         self._stream: Stream | None = None
+        self._recorder = Recorder(compiled.trace) if compiled.trace else None
+        self._log = DropLog(compiled.dropped) if compiled.dropped else None
         self._wiring.check_files()
         with contextlib.ExitStack() as ports, contextlib.ExitStack() as resources:
             for port in self._wiring.ports:
                 self._open(port, ports)
             tasks = self._assemble(resources)
+            for service in self._services:
+                service.start()
+            if self._log:
+                self._log.open()
+                resources.callback(self._guard, self._log.close)
             for port in self._wiring.ports:
                 port._start()
             self._ports, self._resources = ports.pop_all(), resources.pop_all()
@@ -79,6 +92,10 @@ class Run:
         if None in known:
             return None
         return sum(done / whole if whole else 1.0 for done, whole in filter(None, known)) / len(known)
+
+    @property
+    def _services(self) -> list[Service]:
+        return [leg.service for leg in self._legs if leg.service]
 
     def _open(self, port: Port, stack: contextlib.ExitStack) -> None:
         wiring, device = self._wiring, self._compiled.head
@@ -102,13 +119,22 @@ class Run:
             (each, port._mbuf_layout, n) for n, port in enumerate(wiring.inputs) for each in port._sources
         ]
         self._sources = [source for source, *_ in sources]
-        head = Leg(self._compiled.head, sources, [] if plan.diverts else wiring.outputs, control, stack)
+        head = Leg(
+            self._compiled.head, sources, [] if plan.diverts else wiring.outputs, control, self._log, stack
+        )
         self._legs.append(head)
         tasks: list[Task] = []
         outflow = None
         if device := self._compiled.tail:
             outflow = Outflow(plan.packetize, wiring.bare)
-            tail = Leg(device, [(FeedSource(outflow.rows.polled()), None, 0)], wiring.outputs, control, stack)
+            tail = Leg(
+                device,
+                [(FeedSource(outflow.rows.polled()), None, 0)],
+                wiring.outputs,
+                control,
+                self._log,
+                stack,
+            )
             self._legs.append(tail)
             tasks.append(partial(self._drain, tail, outflow))
         if plan.gathering:
@@ -116,7 +142,7 @@ class Run:
             stack.callback(self._guard, self._stream.consumer.close)
             self._stream.consumer.start()
             tasks.append(self._stream.run)
-        workers = head.workers(control, self._stream.gatherers if self._stream else ())
+        workers = head.workers(control, self._stream.gatherers if self._stream else (), self._recorder)
         cores = [core for port in wiring.inputs for core in port._cores or [-1] * len(port._sources)]
         return tasks + [partial(_work, head.device, *each) for each in zip(workers, cores, strict=True)]
 
@@ -132,20 +158,23 @@ class Run:
 
     def _supervise(self, tasks: list[Task]) -> None:
         try:
-            threads = [
-                threading.Thread(target=self._guard, args=[task], name=f"gpupkt-{i}", daemon=True)
-                for i, task in enumerate(tasks)
-            ]
             began = time.perf_counter()
-            for thread in threads:
-                thread.start()
-            for thread in threads:
+            serving = [self._thread(service.run) for service in self._services]
+            for thread in list(map(self._thread, tasks)):
+                thread.join()
+            for service, thread in zip(self._services, serving, strict=True):
+                service.workers_ended.set()
                 thread.join()
             self._guard(self._finish, time.perf_counter() - began)
         finally:
             self._legs, self._stream = [], None
             atexit.unregister(self._at_exit)
             self.ended.set()
+
+    def _thread(self, task: Task) -> threading.Thread:
+        thread = threading.Thread(target=self._guard, args=[task], name="gpupkt-work", daemon=True)
+        thread.start()
+        return thread
 
     def _finish(self, seconds: float) -> None:
         wiring, head, last = self._wiring, self._legs[0], self._legs[-1]
@@ -168,13 +197,15 @@ class Run:
                 sent if port in wiring.inputs else dataclasses.replace(sent, counters=counters[port])
             )
             stages += dropping
+        created = sum(service.delivery.packets for service in self._services)
+        names = [port.name for port in wiring.inputs], [port.name for port in head.outputs]
         self.report = Report(
             device=head.device.name,
             device_detail=head.device.detail,
             seconds=seconds,
             rx=_tally.total(inputs),
             tx=_tally.total(outputs),
-            created=0 if last is head else last.received(0).packets,
+            created=created + (0 if last is head else last.received(0).packets),
             consumed=ended_here + sum(stage.consumed for stage in stages),
             missed=missed,
             drops=dict(sum((Counter(stage.drops) for stage in stages), Counter[str]())),
@@ -183,6 +214,7 @@ class Run:
             outputs=outputs,
             warnings=[warning for port in wiring.ports for warning in port._warnings],
             interrupted=self.interrupted,
+            trace=self._recorder.traces(head.device, *names) if self._recorder else [],
         )
 
     def _stage_rows(self) -> tuple[list[StageReport], int]:
@@ -191,7 +223,8 @@ class Run:
         rows, ended = head.stage_rows(), head.ended_here()
         if self._stream is None:
             return rows, ended.packets
-        rows += self._stream.rows(rows.pop(), head.passed())
+        last = head.device.program.stages - 1
+        rows[last : last + 1] = self._stream.rows(rows[last], head.passed())
         for tail in rest:
             first = len(head.device.program.groups)
             rows += [

@@ -11,6 +11,9 @@ from typing import Any, overload
 from gpupkt._compiler.binding import bind
 from gpupkt._errors import InputError
 from gpupkt._packet import Packet
+from gpupkt._slow.handler import DeferredPacket, FunctionPath, SlowPath
+
+Handler = SlowPath | Callable[[DeferredPacket], None] | None
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,9 @@ class Named:
 class Stage(Named):
     """A step that every packet takes. Subclass it when the step depends on the pipeline's ports."""
 
+    slow_path: SlowPath | None = None
+    """What gets the packets that the stage defers."""
+
     def build(self, setup: Setup) -> Callable[[Packet], None]:
         """The function of one packet. Raise `InputError` here if the stage does not fit the pipeline."""
         raise NotImplementedError(f"{type(self).__name__} has no build method")
@@ -56,11 +62,12 @@ class Stage(Named):
 class FunctionStage(Stage):
     """What `@stage` makes. Calling it gives a copy with the parameters after the packet filled in."""
 
-    def __init__(self, function: Callable[..., None], name: str | None) -> None:
+    def __init__(self, function: Callable[..., None], name: str | None, slow_path: Handler) -> None:
         if not (inspect.isfunction(function) or inspect.ismethod(function)):
             raise InputError(f"a stage must be a function of one packet, not {function!r}")
         self.name = name or function.__name__
         self.__doc__ = function.__doc__
+        self.slow_path = slow_path if isinstance(slow_path, SlowPath | None) else FunctionPath(slow_path)
         self._function = function
         self._args: tuple[Any, ...] = ()
         self._kwargs: dict[str, Any] = {}
@@ -90,17 +97,22 @@ class FunctionStage(Stage):
 
 
 @overload
-def stage(function: Callable[..., None], /, *, name: str | None = None) -> FunctionStage: ...
-@overload
-def stage(*, name: str | None = None) -> Callable[[Callable[..., None]], FunctionStage]: ...
 def stage(
-    function: Callable[..., None] | None = None, /, *, name: str | None = None
+    function: Callable[..., None], /, *, name: str | None = None, slow_path: Handler = None
+) -> FunctionStage: ...
+@overload
+def stage(
+    *, name: str | None = None, slow_path: Handler = None
+) -> Callable[[Callable[..., None]], FunctionStage]: ...
+def stage(
+    function: Callable[..., None] | None = None, /, *, name: str | None = None, slow_path: Handler = None
 ) -> FunctionStage | Callable[[Callable[..., None]], FunctionStage]:
     """Makes a stage of a function whose first parameter is a `Packet`.
 
     The function may use numbers, strings, tuples, NumPy arrays, tables and other plain functions, from its
-    parameters, globals and closure. They are read when the pipeline is made.
+    parameters, globals and closure. They are read when the pipeline is made. `slow_path` gets the packets
+    that it defers.
     """
     if function is None:
-        return lambda function: FunctionStage(function, name)
-    return FunctionStage(function, name)
+        return lambda function: FunctionStage(function, name, slow_path)
+    return FunctionStage(function, name, slow_path)

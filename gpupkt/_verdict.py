@@ -6,6 +6,7 @@ A verdict of 0 or more is the number of an output. A negative one is `~(stage * 
 
 MAX_NAMES = 1024
 MAX_STAGES = 256
+DEFERRED = MAX_NAMES * MAX_STAGES  # added to the reason of a packet that is for the slow path
 
 FIXED_NAMES = (
     "out_of_bounds",

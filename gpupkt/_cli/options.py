@@ -20,6 +20,10 @@ class RunOptions:
     duration: Annotated[float | None, Option(min=0, metavar="SECONDS", help="Stop after this long.")] = None
     profile: Annotated[bool, Option("--profile", help="Run stages apart, to time each.")] = False
     batch_size: Annotated[int | None, Option(min=1, metavar="N", help="The most packets in a batch.")] = None
+    trace: Annotated[int, Option(min=0, metavar="N", help="Show N packets' ways through the stages.")] = 0
+    dropped: Annotated[
+        Path | None, Option(metavar="FILE", readable=False, help="Write dropped packets to a pcapng.")
+    ] = None
     json: Annotated[
         Path | None,
         Option(metavar="FILE", readable=False, help="Also write the report as JSON; - is standard output."),
@@ -28,7 +32,7 @@ class RunOptions:
     @property
     def settings(self) -> dict[str, Any]:
         """The keyword arguments for a Pipeline."""
-        return {"device": self.device, "profile": self.profile, "batch_size": self.batch_size}
+        return {name: getattr(self, name) for name in ("device", "profile", "batch_size", "trace", "dropped")}
 
 
 @dataclasses.dataclass(frozen=True)

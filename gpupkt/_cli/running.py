@@ -30,7 +30,7 @@ def run(
 
     `inputs` and `outputs` are its port strings, and `reads` and `writes` the command's other files.
     """
-    check_files(inputs, outputs, reads, writes, options.json)
+    check_files(inputs, outputs, reads, [*writes, *filter(None, [options.dropped])], options.json)
     stdout_taken = writes_stdout(outputs) or (options.json is not None and is_stdout(options.json))
     stream = sys.stderr if stdout_taken else sys.stdout
     pipeline = build(**options.settings)

@@ -20,6 +20,10 @@ class Names:
     def code(self, string: str) -> int:
         return self._number(self.strings, string, MAX_NAMES, "different strings")
 
+    def string(self, code: int) -> str:
+        with self._lock:
+            return list(self.strings)[code]
+
     def value_slot(self, name: str) -> int:
         return self._number(self.values, name, MAX_VALUES, "names under pkt.meta")
 

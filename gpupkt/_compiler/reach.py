@@ -102,6 +102,7 @@ class Reach:
         self.tables: list[Table] = []
         self.writes_packets = False
         self.writes_tables = False
+        self.defers = False
         self._seen: dict[int, Node] = {}  # by id; each node keeps its original alive
         self._attributes: set[str] = set()
         self._namespaces: list[Namespace] = []
@@ -212,6 +213,7 @@ class Reach:
             self._attributes.add(name)
             self.writes_packets |= name in WRITING_METHODS
             self.writes_tables |= name in ATOMICS
+            self.defers |= name == "defer"
 
     def _fill_namespaces(self) -> None:
         """Gives each object every attribute that any function names, which may bring in more of both."""

@@ -11,7 +11,7 @@ from gpupkt._packet import Packet
 from gpupkt._packet.access import pack_layout
 from gpupkt._packet.layers import ETHERNET, locate
 from gpupkt._ports.base import MbufLayout
-from gpupkt._verdict import MAX_NAMES, NO_REASON, NO_SUCH_OUTPUT, SHARED, UNREGISTERED
+from gpupkt._verdict import DEFERRED, MAX_NAMES, NO_REASON, NO_SUCH_OUTPUT, SHARED, UNREGISTERED
 
 Step = Callable[[Packet], None]
 
@@ -33,8 +33,8 @@ class Launch(NamedTuple):
     link_type: int
     verdict: int
     values: int  # pkt.meta between groups of stages: a row of `capacity` numbers for each name
-    picks: int  # for a stream: a row of keys and a row of lanes
-    sources: int  # and a row of the payloads' places; see picks.py
+    picks: int  # two rows: keys and lanes for a stream, or values and outputs for the slow path
+    sources: int  # for a stream, a row of the payloads' places; see picks.py
     capacity: int
     input: int
     outputs: int
@@ -85,6 +85,9 @@ def make_runner(steps: Step, group: Group) -> Callable[[Packet, Launch, int, int
         for slot in range(values_in):
             put_value(pkt, slot, load(launch.values + 8 * (slot * launch.capacity + i), 8))
         steps(pkt)
+        if pkt._reason >= DEFERRED:
+            store(launch.picks + 8 * i, 8, pkt._note)
+            store(launch.picks + 8 * (launch.capacity + i), 8, pkt._output)
         if pkt._reason != NO_REASON:
             return ~(pkt._stage * MAX_NAMES + pkt._reason)
         for slot in range(values_out):

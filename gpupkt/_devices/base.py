@@ -18,6 +18,7 @@ from gpupkt._engine.memory import Memory
 from gpupkt._engine.port import Source
 from gpupkt._errors import InputError
 from gpupkt._ports.base import MbufLayout
+from gpupkt._stage import Stage
 from gpupkt._stream.gatherer import CpuGatherer, Gatherer
 from gpupkt._stream.placer import Placer
 from gpupkt._table import Table
@@ -50,8 +51,8 @@ class Slots:
         self.job, self.groups = job, len(program.groups)
         self.batches = [BatchStorage(job.batch_size) for _ in range(job.slots)]
         self.values = [Memory(8 * job.batch_size * len(program.reach.names.values)) for _ in self.batches]
-        # For a stream: rows of keys, lanes, targets and sources. A GPU keeps the sources in its own memory.
-        self.picks = [Memory(8 * job.batch_size * 4 * bool(program.copying)) for _ in self.batches]
+        # Two rows for `Launch.picks`, then targets and sources. A GPU keeps the sources in its own memory.
+        self.picks = [Memory(8 * job.batch_size * 4) for _ in self.batches]
         self.sources = [block.address + 8 * job.batch_size * 3 for block in self.picks]
 
     def arguments(self, counters: int) -> NDArray[np.int64]:
@@ -78,8 +79,9 @@ class Device:
     batch_size: int
     gpu: Gpu | None = None
 
-    def compile(self, program: Program, names: list[str], layouts: set[MbufLayout | None]) -> None:
-        self.program, self.stage_names = program, names
+    def compile(self, program: Program, stages: list[Stage], layouts: set[MbufLayout | None]) -> None:
+        self.program, self.stages = program, stages
+        self.stage_names = [stage.name for stage in stages]
         self.code = {layout: self.code_for(layout) for layout in layouts if program.groups}
 
     def code_for(self, layout: MbufLayout | None) -> list[Any]:
@@ -88,6 +90,10 @@ class Device:
     @property
     def writes_packets(self) -> bool:
         return self.program.reach.writes_packets
+
+    @property
+    def defers(self) -> bool:
+        return self.program.reach.defers
 
     def executors(self, slots: list[Slots], stack: contextlib.ExitStack) -> list[Executor]:
         """Makes the executors, whose resources last until `stack` closes. `counters` is filled in then."""

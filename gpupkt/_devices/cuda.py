@@ -100,9 +100,8 @@ class CudaDevice(Device):
     ) -> Executor:
         gpu, job = self.gpu, slots.job
         clocks = self._clocks((job.slots, slots.groups), job.batch_size, stack)
-        self._pin([*slots.values, *(batch.memory for batch in slots.batches)], stack)
+        self._pin([*slots.values, *slots.picks, *(batch.memory for batch in slots.batches)], stack)
         if self.program.copying:
-            self._pin([*slots.picks], stack)
             sources = gpu.allocate(8 * job.batch_size * job.slots)
             stack.callback(gpu.free, sources)
             slots.sources = [sources + 8 * job.batch_size * slot for slot in range(job.slots)]

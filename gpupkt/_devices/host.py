@@ -51,6 +51,10 @@ class PythonDevice(Device):
     def writes_packets(self) -> bool:
         return bool(self.program.groups)  # `setattr` and the debugger can write what bytecode does not show
 
+    @property
+    def defers(self) -> bool:
+        return bool(self.program.groups)
+
     def load(self, stack: contextlib.ExitStack) -> Callable[[Slots, NDArray[np.int64]], Executor]:
         return lambda slots, counters: PythonExecutor(
             slots.batches, slots.arguments(counters.ctypes.data), self.code[slots.job.layout]

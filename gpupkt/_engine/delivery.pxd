@@ -2,12 +2,14 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 
 from gpupkt._engine.batch cimport Batch, BatchStorage
+from gpupkt._engine.droplog cimport Notes
 from gpupkt._engine.port cimport Source
 
 
 cdef class Delivery:
     cdef Source source
     cdef readonly list outlets
+    cdef public Notes notes  # if drops are logged
     cdef int outputs
     cdef size_t[::1] outlet_pointers  # to use them without the GIL
     cdef int[::1] starts

@@ -1,7 +1,9 @@
+from gpupkt._engine.droplog import Notes
 from gpupkt._engine.outlet import Outlet
 from gpupkt._engine.port import Source
 
 class Delivery:
+    notes: Notes | None
     outlets: list[Outlet]
     packets: int
     bytes: int

@@ -58,6 +58,8 @@ cdef class Delivery:
             else:
                 self.stopped[~verdict, 0] += 1
                 self.stopped[~verdict, 1] += batch.length[i]
+                if self.notes is not None:
+                    self.notes.note(batch, i, ~verdict)
                 hand_back(batch, i, i + 1, &self.unsent.batch)
         for output in range(self.outputs):
             starts[output + 1] += starts[output]
@@ -86,8 +88,10 @@ cdef class Delivery:
             first = starts[output]
 
     cdef bint reads(self, Batch* batch) noexcept nogil:
-        """Whether any packet goes to an output that copies its bytes."""
+        """Whether any packet goes to an output that copies its bytes, or may go to the log."""
         cdef int output, i
+        if self.notes is not None:
+            return True
         for output in range(self.outputs):
             if (<Outlet>self.outlet(output)).reads:
                 for i in range(batch.count):

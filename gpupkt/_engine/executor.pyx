@@ -14,7 +14,7 @@ cdef class Executor:
 
     def __init__(self, list batches, arguments):
         self.batches = batches
-        self.groups = arguments.shape[1]
+        self.groups = self.end = arguments.shape[1]
         self.arguments = arguments
         self.busy = np.zeros(self.groups, np.int64)
 
@@ -57,7 +57,7 @@ cdef class CpuExecutor(Executor):
     cdef int launch(self, int slot, Batch* batch, bint resume) except -1 nogil:
         cdef int group
         cdef int64_t began, ended = monotonic_ns()
-        for group in range(self.groups):
+        for group in range(self.first, self.end):
             began = ended
             (<burst_function>self.functions[group])(self.prepare(slot, group, batch, resume))
             ended = monotonic_ns()
@@ -76,7 +76,7 @@ cdef class PythonExecutor(Executor):
         cdef int group
         cdef int64_t began
         with gil:
-            for group in range(self.groups):
+            for group in range(self.first, self.end):
                 began = monotonic_ns()
                 self.prepare(slot, group, batch, resume)
                 self.functions[group](list(self.arguments[slot, group]))
@@ -102,7 +102,7 @@ cdef class CudaExecutor(Executor):
     cdef int launch(self, int slot, Batch* batch, bint resume) except -1 nogil:
         cdef int64_t* arguments
         cdef int group
-        for group in range(self.groups):
+        for group in range(self.first, self.end):
             arguments = self.prepare(slot, group, batch, resume)
             self.launcher.launch(self.kernels[group], slot, batch.count, arguments, self.arguments.shape[2])
         return 0
@@ -112,7 +112,7 @@ cdef class CudaExecutor(Executor):
         cdef int group
         if not self.launcher.finished(slot):
             return False
-        for group in range(self.groups):
+        for group in range(self.first, self.end):
             timer = Timer(self.busy[group], self.busy_until[group])
             self.launcher.add_time(&timer, &self.clocks[slot, group, 0, 0], batch.count)
             self.busy[group], self.busy_until[group] = timer.busy, timer.until

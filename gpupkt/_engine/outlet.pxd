@@ -2,6 +2,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from gpupkt._engine.batch cimport Batch
 from gpupkt._engine.control cimport Control
+from gpupkt._engine.droplog cimport Notes
 from gpupkt._engine.port cimport Sink
 
 cdef enum WhenFull:
@@ -13,6 +14,7 @@ cdef enum WhenFull:
 cdef class Outlet:
     cdef Sink sink
     cdef Control control
+    cdef public Notes notes  # if drops are logged
     cdef WhenFull when_full
     cdef bint reads  # it needs the bytes of a packet in an mbuf
     cdef bint stalled

@@ -1,7 +1,10 @@
 from gpupkt._engine.control import Control
+from gpupkt._engine.droplog import Notes
 from gpupkt._engine.port import Sink
 
 class Outlet:
+    notes: Notes | None
+    reasons: list[str]
     packets: int
     bytes: int
     def __init__(self, sink: Sink, control: Control, when_full: str | None, live_source: bool) -> None: ...

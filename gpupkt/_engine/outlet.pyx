@@ -40,8 +40,11 @@ cdef class Outlet:
 
     def drops(self):
         """The packets and bytes lost here, by reason."""
-        reasons = ["output_full", "output_failed", *self.sink.reasons]
-        return {reason: tuple(self.lost[i]) for i, reason in enumerate(reasons) if self.lost[i, 0]}
+        return {reason: tuple(self.lost[i]) for i, reason in enumerate(self.reasons) if self.lost[i, 0]}
+
+    @property
+    def reasons(self):
+        return ["output_full", "output_failed", *self.sink.reasons]
 
     cdef void send(self, Batch* batch, Batch* unsent) noexcept nogil:
         """Sends or drops every packet, and appends to `unsent` the mbufs that the sink did not keep."""
@@ -109,6 +112,10 @@ cdef class Outlet:
         return not self.stalled
 
     cdef void lose(self, Batch* batch, int first, int end, int reason, Batch* unsent) noexcept nogil:
+        cdef int i
+        if self.notes is not None:
+            for i in range(first, end):
+                self.notes.note(batch, i, reason)
         self.lost[reason, 0] += end - first
         self.lost[reason, 1] += total_length(batch, first, end)
         hand_back(batch, first, end, unsent)

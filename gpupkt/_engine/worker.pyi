@@ -3,6 +3,7 @@ from gpupkt._engine.delivery import Delivery
 from gpupkt._engine.executor import Executor
 from gpupkt._engine.intake import Intake
 from gpupkt._engine.port import Source
+from gpupkt._engine.tap import Tap
 
 class Worker:
     def __init__(
@@ -13,5 +14,7 @@ class Worker:
         delivery: Delivery,
         control: Control,
         writes: bool,
+        tracer: Tap | None,
+        diverter: Tap | None,
     ) -> None: ...
     def run(self) -> None: ...

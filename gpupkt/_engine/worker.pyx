@@ -12,6 +12,7 @@ from gpupkt._engine.delivery cimport Delivery
 from gpupkt._engine.executor cimport Executor
 from gpupkt._engine.intake cimport Intake
 from gpupkt._engine.port cimport END, Source
+from gpupkt._engine.tap cimport Tap
 
 from gpupkt import _verdict
 from gpupkt._errors import RunError
@@ -31,6 +32,7 @@ cdef class Worker:
     cdef Source source
     cdef Executor executor
     cdef Intake intake
+    cdef Tap tracer, diverter
     cdef Delivery delivery
     cdef Control control
     cdef size_t[::1] batches
@@ -40,13 +42,14 @@ cdef class Worker:
     cdef int oldest
     cdef int launched, judged, placed  # how many batches in flight have come so far
     cdef int64_t opened_at
-    cdef bint receiving, ended
+    cdef bint receiving, ended, traced
 
     def __init__(
-        self, Source source, Executor executor, Intake intake, Delivery delivery, Control control, bint writes
+        self, Source source, Executor executor, Intake intake, Delivery delivery, Control control, bint writes,
+        Tap tracer, Tap diverter,
     ):
         cdef BatchStorage storage
-        self.intake = intake or Intake()
+        self.intake, self.tracer, self.diverter = intake or Intake(), tracer or Tap(), diverter or Tap()
         self.source, self.executor, self.delivery, self.control = source, executor, delivery, control
         self.slots, self.writes = len(executor.batches), writes
         self.batches = np.zeros(self.slots, np.uintp)
@@ -97,10 +100,34 @@ cdef class Worker:
             self.judged += 1
         if self.placed < self.judged:
             self.placed += self.intake.place(self.slot(self.placed), self.batch(self.placed))
-        if self.placed and self.intake.done(self.oldest):
+        if self.placed and self.intake.done(self.oldest) and self.inspected():
             self.delivery.deliver(self.batch(0))
             self.oldest = self.slot(1)
             self.launched, self.judged, self.placed = self.launched - 1, self.judged - 1, self.placed - 1
+        return 0
+
+    cdef int inspected(self) except -1 nogil:
+        cdef Batch* batch = self.batch(0)
+        if self.tracer.stepping and not self.traced:
+            self.traced = self.tracer.inspect(self.oldest, batch)
+        if not self.diverter.inspect(self.oldest, batch):
+            return False
+        self.traced = False
+        return True
+
+    cdef int launch(self, int slot, Batch* batch, bint resume) except -1 nogil:
+        cdef int group
+        if self.tracer.stepping:
+            self.tracer.step(batch, 0, resume)
+        if not (self.tracer.stepping and self.executor.groups):
+            return self.executor.launch(slot, batch, resume)
+        for group in range(self.executor.groups):
+            self.executor.first, self.executor.end = group, group + 1
+            self.executor.launch(slot, batch, resume)
+            while not self.executor.finished(slot, batch):
+                pass
+            self.tracer.step(batch, group + 1, resume)
+        self.executor.first = 0
         return 0
 
     cdef inline int slot(self, int age) noexcept nogil:
@@ -134,7 +161,7 @@ cdef class Worker:
             elif (received or self.launched) and self.slots > 1 and now - self.opened_at < FILL_NS:
                 return True
         self.launched += 1
-        self.executor.launch(self.slot(self.launched - 1), batch, False)
+        self.launch(self.slot(self.launched - 1), batch, False)
         return True
 
     cdef int complete(self, int slot, Batch* batch) except -1 nogil:
@@ -171,7 +198,7 @@ cdef class Worker:
                     verdict[i] = NO_BUFFER
                 else:
                     verdict[i] = 0
-            self.executor.launch(slot, batch, True)
+            self.launch(slot, batch, True)
             while not self.executor.finished(slot, batch):
                 pass
             for i in range(batch.count):

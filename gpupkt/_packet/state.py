@@ -33,6 +33,7 @@ class Fields:
     _output: int
     _outputs: int
     _reason: int
+    _note: int  # for the slow path
     _counters: int
     # The layers: see layers.py
     _stale: int  # they must be found again before the next stage

@@ -18,7 +18,7 @@ from gpupkt._packet.checksums import (
 )
 from gpupkt._packet.layers import ETHERNET, ICMP, ICMPV6, MESSAGE, NONE, TCP, UDP
 from gpupkt._packet.state import Meta, State
-from gpupkt._verdict import CONSUMED, MAX_NAMES, NO_REASON
+from gpupkt._verdict import CONSUMED, DEFERRED, MAX_NAMES, NO_REASON
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -47,6 +47,11 @@ class Packet(State):
         """As `drop`, for a packet that has done its job: it counts as consumed, not lost."""
         if self._reason == NO_REASON:
             self._reason = CONSUMED
+
+    def defer(self, reason: str, value: int = 0) -> None:
+        """As `drop`, but hands the packet and a number to the stage's slow path, if its budget allows."""
+        if self._reason == NO_REASON:
+            self._reason, self._note = DEFERRED + name_code(self, reason), signed(value)
 
     def count(self, name: str, amount: int = 1) -> None:
         """Adds to one of this stage's counters in the report."""

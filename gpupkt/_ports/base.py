@@ -70,6 +70,10 @@ class Port:
     def _start(self) -> None:
         """Called once every port is open and the device is ready, just before the workers start."""
 
+    def _link(self) -> tuple[int | None, int | None]:
+        """The MAC and the MTU of an open port, if it has them."""
+        return None, None
+
     def _counters(self) -> dict[str, int]:
         """The port's own counts for the report, such as a NIC's. Asked just before `_close`."""
         return {}

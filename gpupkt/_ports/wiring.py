@@ -41,6 +41,12 @@ class Wiring:
                 if port is not output and _same_file(port._writes, output._writes):
                     raise InputError(f"outputs {port.name} and {output.name} are the same file")
 
+    def check_other(self, path: Path) -> None:
+        """Refuses another file that the pipeline writes, if it is one of the ports'."""
+        for port in self.ports:
+            if _same_file(port._reads, path) or _same_file(port._writes, path):
+                raise InputError(f"{path} would overwrite {port.name}")
+
     def fill_lists(self) -> None:
         """Puts the run's packets in the lists that were given as outputs, in the inputs' own form."""
         as_scapy = any(getattr(port, "_from_scapy", False) for port in self.inputs)

@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from gpupkt._addresses import mac
 from gpupkt._errors import InputError
 from gpupkt._ports.base import Use
 from gpupkt._ports.dpdk.common import MbufPort
@@ -99,6 +100,10 @@ class DevicePort(MbufPort):
             self._device._queues[index].prime()
             if index == 0 and isinstance(source, MbufSource):  # the device counts for all its queues at once
                 source.device_losses = self._losses.missed
+
+    def _link(self) -> tuple[int | None, int | None]:
+        assert self._device is not None
+        return mac(self._device.mac) or None, self._mtu
 
     def _counters(self) -> dict[str, int]:
         return self._losses.counts() if self._losses else {}

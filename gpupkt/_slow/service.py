@@ -1,0 +1,160 @@
+"""The thread that runs a pipeline's slow paths."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpupkt._checks import whole
+from gpupkt._errors import InputError
+from gpupkt._report import StageReport
+from gpupkt._slow.diverter import Diverter
+from gpupkt._slow.handler import DeferredPacket, Link, SlowPath
+from gpupkt._slow.sender import Sender
+from gpupkt._verdict import MAX_NAMES
+
+if TYPE_CHECKING:
+    from gpupkt._engine.control import Control
+    from gpupkt._leg import Leg
+
+TICK, POLL = 0.1, 0.0005  # seconds
+
+
+class Service:
+    """Serves one leg. `paths` has the slow path of each of its stages, or None."""
+
+    def __init__(self, leg: Leg, paths: Sequence[SlowPath | None], control: Control) -> None:
+        self._leg, self._paths, self._control = leg, paths, control
+        self._distinct = list(dict.fromkeys(filter(None, paths)))
+        self._names = leg.device.program.reach.names
+        rates = np.zeros((len(paths), MAX_NAMES))
+        for stage, path in enumerate(paths):
+            if path:
+                rates[stage] = _rate(path.budget)
+                for reason, rate in path.budgets.items():
+                    rates[stage, self._names.code(reason)] = _rate(rate)
+        self.diverters = [
+            Diverter(slots.job.source, control, slots.picks, slots.job.batch_size, rates.ravel())
+            for slots in leg.slots
+        ]
+        self.delivery = leg.extra_delivery(control)
+        self._sender = Sender(self.delivery)
+        self._thread: int | None = None
+        self.workers_ended = threading.Event()
+        self._drops: defaultdict[int, Counter[str]] = defaultdict(Counter)  # by stage
+        self._handled = Counter[int]()
+        self._bytes, self._seconds = 0, 0.0
+
+    def start(self) -> None:
+        links = [Link(port.name, *port._link()) for port in self._leg.outputs]
+        for path in self._distinct:
+            path.start(links)
+
+    def run(self) -> None:
+        self._thread = threading.get_ident()
+        for path in self._distinct:
+            path._service = self
+        try:
+            self._serve()
+            for path in self._distinct:
+                path.finish()
+        except BaseException as error:
+            self._control.fail(error)
+            for diverter in self.diverters:
+                diverter.refuse_all()
+            self.workers_ended.wait()
+            for packet in self._take():
+                packet.drop()
+        finally:
+            self._thread = None
+            for path in self._distinct:
+                path._service = None
+            self._sender.flush(True)
+
+    def send(self, data: Any, output: int, stamp: int | None, link_type: int) -> None:
+        self._check_thread()
+        if not self._leg.outputs:
+            raise InputError("a slow path cannot send, since its stage's packets go to no output")
+        if isinstance(data, int | str):
+            raise InputError(f"a slow path sends bytes or a scapy packet, not {data!r}")
+        output = whole("the output that a slow path sends to", output, 0, len(self._leg.outputs) - 1)
+        self._sender.send(bytes(data), output, time.time_ns() if stamp is None else stamp, link_type)
+
+    def drop(self, packet: DeferredPacket, reason: str) -> None:
+        self._check_thread()
+        self._drops[packet._stage][reason] += 1
+        if log := self._leg.log:
+            comment = f"{self._leg.device.stage_names[packet._stage]}: {reason}"
+            log.add(packet.data, packet.wire_length, packet.time, packet.link_type, comment)
+
+    def amended(self, rows: list[StageReport]) -> list[StageReport]:
+        """The leg's rows with what became of deferred packets, and a row for the slow paths."""
+        refused = (
+            np.sum([each.over_budget for each in self.diverters], axis=0).reshape(-1, MAX_NAMES).sum(axis=1)
+        )
+        for stage, row in enumerate(rows[: len(self._paths)]):
+            counts = Counter(deferred=self._handled[stage], over_budget=int(refused[stage]))
+            rows[stage] = dataclasses.replace(
+                row,
+                drops=dict(sorted((Counter(row.drops) + self._drops[stage]).items())),
+                consumed=row.consumed - self._drops[stage].total(),
+                counters=row.counters | +counts,
+            )
+        if not self._distinct:
+            return rows
+        made = {"created": self.delivery.packets}
+        return [
+            *rows,
+            StageReport(self._handled.total(), self._bytes, "slow path", self._seconds, {}, 0, made),
+        ]
+
+    def _serve(self) -> None:
+        next_tick = 0.0
+        while True:
+            ended, began = self.workers_ended.is_set(), time.perf_counter()
+            packets = self._take()
+            for packet in packets:
+                self._paths[packet._stage].handle(packet)  # type: ignore[union-attr]
+            if began >= next_tick:
+                next_tick = began + TICK
+                for path in self._distinct:
+                    path.tick()
+            self._sender.flush(False)
+            if packets:
+                self._seconds += time.perf_counter() - began
+            elif ended:
+                return
+            else:
+                self.workers_ended.wait(POLL)
+
+    def _take(self) -> list[DeferredPacket]:
+        packets = []
+        for diverter, job in zip(self.diverters, self._leg.jobs, strict=True):
+            for code, data, wire_length, stamp, link_type, output, value in diverter.take():
+                stage, reason = divmod(code, MAX_NAMES)
+                self._handled[stage] += 1
+                self._bytes += len(data)
+                name = self._names.string(reason)
+                packets.append(
+                    DeferredPacket(
+                        data, name, value, job.input, output, stamp, wire_length, link_type, stage, self
+                    )
+                )
+        return packets
+
+    def _check_thread(self) -> None:
+        if threading.get_ident() != self._thread:
+            raise InputError("packets can be sent and dropped only from a slow path's handle, tick or finish")
+
+
+def _rate(rate: object) -> float:
+    if not (isinstance(rate, int | float) and 0 <= rate <= math.inf):
+        raise InputError(f"a slow path's budget must be packets a second, 0 or more, not {rate!r}")
+    return rate

@@ -1,0 +1,102 @@
+"""The way that a run's first packets took through the stages."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from gpupkt._report import PacketTrace, TraceStep
+from gpupkt._verdict import CONSUMED, DEFERRED, MAX_NAMES, SHARED, SKIP, UNREGISTERED
+
+if TYPE_CHECKING:
+    from gpupkt._devices import Device
+
+LONGEST_VALUE = 48  # characters
+
+
+@dataclass
+class Way:
+    input: int
+    verdict: int | None = None
+    steps: list[tuple[bytes, int]] = field(default_factory=list)  # the bytes and verdict after each stage
+
+    def begin(self, data: bytes, link_type: int, time: int) -> None:
+        self.data, self.link_type, self.time = data, link_type, time
+
+    def after(self, stage: int, data: bytes, verdict: int) -> None:
+        going = stage == len(self.steps) and (not self.steps or self.steps[-1][1] >= 0)
+        if going and ~verdict not in (SHARED, SKIP, UNREGISTERED):
+            self.steps.append((data, verdict))
+
+
+class Recorder:
+    """Shared by a run's workers."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._ways: list[Way] = []
+        self._lock = threading.Lock()
+
+    def claim(self, count: int, input: int) -> list[Way]:
+        with self._lock:
+            ways = [Way(input) for _ in range(min(count, self._count - len(self._ways)))]
+            self._ways += ways
+        return ways
+
+    def traces(self, device: Device, inputs: Sequence[str], outputs: Sequence[str]) -> list[PacketTrace]:
+        from gpupkt._ports.scapy_bridge import to_scapy
+
+        def dissected(way: Way, data: bytes) -> Any:
+            return to_scapy([(data, way.time, len(data), way.link_type)], "")[0]
+
+        traces = []
+        for way in self._ways:
+            first = before = dissected(way, way.data)
+            steps, output = [], 0
+            for name, (data, verdict) in zip(device.stage_names, way.steps, strict=False):
+                after = dissected(way, data)
+                changes = _changes(before, after) + [f"output: {output} -> {verdict}"] * (
+                    0 <= verdict != output
+                )
+                steps.append(TraceStep(name, changes))
+                before, output = after, verdict
+            fate = _fate(way.verdict, device, outputs)
+            traces.append(
+                PacketTrace(inputs[way.input], way.time, len(way.data), first.summary(), steps, fate)
+            )
+        return traces
+
+
+def _fate(verdict: int | None, device: Device, outputs: Sequence[str]) -> str:
+    if verdict is None:
+        return "dropped: aborted"
+    if verdict >= 0:
+        return f"passed to {outputs[verdict]}" if outputs else "consumed"
+    code = ~verdict % MAX_NAMES
+    if code == CONSUMED:
+        return "consumed"
+    return f"{'deferred' if ~verdict & DEFERRED else 'dropped'}: {device.program.reach.names.string(code)}"
+
+
+def _fields(packet: Any) -> dict[str, str]:
+    found, seen = {}, Counter[str]()
+    for layer in packet.iterpayloads():
+        name = type(layer).__name__
+        seen[name] += 1
+        label = name if seen[name] == 1 else f"{name}#{seen[name]}"
+        for each in layer.fields_desc:
+            found[f"{label}.{each.name}"] = str(each.i2repr(layer, layer.getfieldval(each.name)))
+    return found
+
+
+def _changes(before: Any, after: Any) -> list[str]:
+    def short(value: str | None) -> str:
+        value = "absent" if value is None else value
+        return value if len(value) <= LONGEST_VALUE else value[:LONGEST_VALUE] + "..."
+
+    old, new = _fields(before), _fields(after)
+    names = [name for name in old | new if old.get(name) != new.get(name)]
+    return [f"{name}: {short(old.get(name))} -> {short(new.get(name))}" for name in names]
