@@ -214,12 +214,16 @@ class Reach:
             self.writes_tables |= name in ATOMICS
 
     def _fill_namespaces(self) -> None:
-        """Gives each object every attribute that any function names, which may bring in more of both."""
+        """Gives each object every attribute that any function names, which may bring in more of both.
+
+        A class that has much else for Python's use lists what stages can have in `_for_stages`.
+        """
         tried: set[tuple[Namespace, str]] = set()
         while todo := [
             (space, name)
             for space in self._namespaces
             for name in sorted(self._attributes)
+            if name in getattr(type(space.original), "_for_stages", (name,))
             if space.depth < MAX_DEPTH and (space, name) not in tried
         ]:
             tried.update(todo)
