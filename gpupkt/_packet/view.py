@@ -16,6 +16,7 @@ from gpupkt._packet.checksums import (
     replace,
     transport_checksum_offset,
 )
+from gpupkt._packet.flow import hash_flow
 from gpupkt._packet.layers import ETHERNET, ICMP, ICMPV6, MESSAGE, NONE, TCP, UDP
 from gpupkt._packet.state import Meta, State
 from gpupkt._verdict import CONSUMED, MAX_NAMES, NO_REASON
@@ -272,6 +273,11 @@ class Packet(State):
     @property
     def more_fragments(self) -> bool:
         return layer(self.is_ip, self._fragment) & 0x2000 != 0
+
+    @property
+    def flow_hash(self) -> int:
+        """32 bits from the addresses and, unless this is a fragment, the protocol and TCP or UDP ports."""
+        return hash_flow(self)
 
     # IPv4
 
