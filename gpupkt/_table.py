@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
     from gpupkt._cuda.mirror import Mirror
+    from gpupkt._engine.batch import BatchStorage
 
 ATOMICS = ("add", "minimum", "maximum", "bitwise_or", "bitwise_and", "exchange", "compare_exchange")
 Index = int | tuple[int, int]
@@ -40,6 +41,7 @@ class Table:
         self._array: NDArray[Any] = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
         self._mirrors: dict[int, Mirror] = {}  # by GPU
         self._claims: list[tuple[int | None, bool]] = []  # each running pipeline's GPU, and whether it writes
+        self._readers: frozenset[BatchStorage] = frozenset()  # those pipelines' batches
         self._lock = threading.RLock()
 
     @classmethod

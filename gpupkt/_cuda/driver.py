@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gpupkt._errors import InputError, RunError
@@ -86,10 +86,14 @@ class Gpu:
         self.destroy("cuMemFree_v2", address)
 
     def upload(self, device: int, host: int, size: int) -> None:
-        self._copy("cuMemcpyHtoDAsync_v2", device, host, size)
+        self.upload_in_order([(device, host, size)])
+
+    def upload_in_order(self, parts: Iterable[tuple[int, int, int]]) -> None:
+        """As `upload` for each part, with one wait for them all."""
+        self._copy("cuMemcpyHtoDAsync_v2", parts)
 
     def download(self, host: int, device: int, size: int) -> None:
-        self._copy("cuMemcpyDtoHAsync_v2", host, device, size)
+        self._copy("cuMemcpyDtoHAsync_v2", [(host, device, size)])
 
     def address_of(self, name: str) -> int:
         """A driver function, for native code to call."""
@@ -102,12 +106,13 @@ class Gpu:
         words = ": ".join(text.value.decode() for text in (name, meaning) if text.value)
         return RunError(f"{what} failed on GPU {self.ordinal} with error {status}, {words}")
 
-    def _copy(self, name: str, to: int, source: int, size: int) -> None:
+    def _copy(self, name: str, parts: Iterable[tuple[int, int, int]]) -> None:
         """Copies beside running kernels, and returns once the bytes have arrived."""
-        if size:
-            with self._copying, self.current():
-                self._call(name, to, source, size, self._copies)
-                self._call("cuStreamSynchronize", self._copies)
+        with self._copying, self.current():
+            for to, source, size in parts:
+                if size:
+                    self._call(name, to, source, size, self._copies)
+            self._call("cuStreamSynchronize", self._copies)
 
     def _get(self, kind: Any, name: str, *args: Any) -> int:
         result = kind()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from gpupkt._cuda.driver import Gpu
@@ -27,6 +27,10 @@ class Mirror:
     def push(self, part: NDArray[Any]) -> None:
         """Copies a contiguous view of the table's array to the GPU."""
         self._gpu.upload(self.address + part.ctypes.data - self._base, part.ctypes.data, part.nbytes)
+
+    def push_spans(self, spans: Iterable[tuple[int, int]]) -> None:
+        """Copies ranges of the array's bytes. Each has arrived before the next begins to."""
+        self._gpu.upload_in_order((self.address + at, self._base + at, end - at) for at, end in spans)
 
     def pull(self, part: NDArray[Any]) -> None:
         if self.written:

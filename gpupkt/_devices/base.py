@@ -95,7 +95,7 @@ class Device:
         if not self.program.groups:
             return [Executor(each.batches, each.arguments(0)) for each in slots]
         for table in self.program.reach.tables:
-            stack.enter_context(self._claim(table))
+            stack.enter_context(self._claim(table, [batch for each in slots for batch in each.batches]))
         make = self.load(stack)
         return [make(each, counters) for each, counters in zip(slots, self.counters, strict=True)]
 
@@ -120,7 +120,7 @@ class Device:
         return self.program.reach.writes_tables and table._array.flags.writeable
 
     @contextlib.contextmanager
-    def _claim(self, table: Table) -> Iterator[None]:
+    def _claim(self, table: Table, batches: list[BatchStorage]) -> Iterator[None]:
         """Refuses a table that is written in one memory while it is in use in another."""
         claim = (self.gpu.ordinal if self.gpu else None, self.writes_to(table))
         with _claims:
@@ -129,8 +129,10 @@ class Device:
                     f"{table!r} is in use by a running pipeline on another device, and may be written"
                 )
             table._claims.append(claim)
+            table._readers = table._readers | set(batches)
         try:
             yield
         finally:
             with _claims:
                 table._claims.remove(claim)
+                table._readers = table._readers - set(batches)
