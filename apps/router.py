@@ -1,4 +1,4 @@
-"""An IPv4 router: the program behind `gpupkt route`."""
+"""An IPv4 and IPv6 router: the program behind `gpupkt route`."""
 
 import os
 import sys

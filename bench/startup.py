@@ -46,7 +46,7 @@ def table_load(path: Path, runs: int) -> None:
             sys.exit("the two tables differ")
         del table, four, six  # so that freeing them is not timed
 
-    print(f"\nLoading {count:,} prefixes. pytricia also indexes the IPv6 ones; gpupkt parses and sorts them.")
+    print(f"\nLoading {count:,} prefixes, IPv4 and IPv6")
     print(f"  RouteTable.load  {spread(ours)}")
     print(f"  pytricia         {spread(theirs)}")
     print(f"  gpupkt is {statistics.median(theirs) / statistics.median(ours):.1f} times as fast")

@@ -2,9 +2,11 @@
 
 import bz2
 import gzip
+import importlib
 import lzma
 import re
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, ip_network
+import sys
+from ipaddress import IPv4Address, IPv4Network, ip_network
 
 import numpy as np
 import pytest
@@ -14,6 +16,8 @@ from route_oracle import internet_prefixes, longest_match, probes
 
 from gpupkt import InputError, RouteTable
 from support import need_module, shared_data
+
+zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 ROUTES = """\
 default via 192.0.2.1 dev 0
@@ -46,7 +50,7 @@ SAVED = {
     "comments": ("# Büro\n\n" + ROUTES.replace("\n", "# dev 9\n\n")).encode("latin-1"),
     "twice": ROUTES.encode("utf-8-sig") * 2,
     **{name: ROUTES.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
-    **{module.__name__: module.compress(ROUTES.encode()) for module in (gzip, bz2, lzma)},
+    **{module.__name__: module.compress(ROUTES.encode()) for module in (gzip, bz2, lzma, zstd)},
     "gzip of utf-16": gzip.compress(ROUTES.replace("\n", "\r\n").encode("utf-16")),
 }
 
@@ -142,9 +146,9 @@ def test_line_numbers_hold_deep_in_a_file(tmp_path):
         (b"BZh" + bytes(100), "cannot read"),
         (gzip.compress(b"x" * 5_000_000), "line 1: the line is longer"),
         (bytes.fromhex("d4c3b2a10200040000000000"), "not text"),
-        (bytes.fromhex("28b52ffd240001000099e9d851"), "unpack it with zstd -d"),
+        (zstd.compress(ROUTES.encode())[:-5], "cut short"),
     ],
-    ids=["cut", "damaged", "endless line", "a capture", "zstd"],
+    ids=["cut", "damaged", "endless line", "a capture", "cut zstd"],
 )
 def test_a_bad_file_is_refused(tmp_path, content, cause):
     (tmp_path / "routes").write_bytes(content)
@@ -198,9 +202,9 @@ def test_lookup_takes_every_form_of_address():
 
 
 @pytest.mark.parametrize(
-    "address", ["10.0.0", -1, 1 << 32, 1.5, IPv6Address("::1"), np.array([1, -1]), np.array([1 << 32]), [0.5]]
+    "address", ["10.0.0", -1, 1 << 32, 1.5, ":::1", b"abc", np.array([1, -1]), np.array([1 << 32]), [0.5]]
 )
-def test_lookup_refuses_what_is_no_ipv4_address(address):
+def test_lookup_refuses_what_is_no_address(address):
     with pytest.raises(InputError, match="address"):
         RouteTable(["default"]).lookup(address)
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
 import numpy as np
 
 from gpupkt._errors import InputError, suggest
-from gpupkt._routes.next_hop import NextHop, parse_next_hop
-from gpupkt._routes.records import RECORD, Routes, arrange
+from gpupkt._routes import words
+from gpupkt._routes.next_hop import NextHop
+from gpupkt._routes.records import RECORD, Records, Routes, arrange
 from gpupkt._routes.scan import scan
 
-_LONGEST_LINE = 1 << 20  # characters; it bounds the memory that a file with no line ends can take
 _FORM = "a route is written [blackhole] PREFIX [via ADDRESS] [dev OUTPUT] [lladdr MAC]"
+_REMEMBERED = 1 << 17  # spellings of next hops
 
 
 class LineReader:
@@ -21,64 +23,69 @@ class LineReader:
 
     def __init__(self, source: str) -> None:
         self._source = source
-        self._by_words: dict[tuple[str, bool], int] = {}
-        self._by_hop: dict[NextHop, int] = {}
-        self._hops: list[NextHop] = []
+        self._by_words: dict[tuple[str, str], tuple[int, int, bool, int]] = {}
+        self._indices: dict[NextHop, int] = {}
 
-    def read(self, pieces: Iterable[str]) -> Routes:
-        """Reads text that comes in pieces, which may end in the middle of a line."""
-        parts = []
-        line, unfinished = 1, b""
-        for piece in pieces:
-            # No-break spaces come with text pasted from web pages, byte-order marks with joined files.
-            text = unfinished + piece.replace("\xa0", " ").replace("\ufeff", "").encode(errors="replace")
-            whole, newline, unfinished = text.rpartition(b"\n")
-            lines = whole.count(b"\n") + len(newline)
+    def read(self, blocks: Iterable[str]) -> Routes:
+        """Reads blocks of whole lines, each of which ends with a newline."""
+        parts: list[Records] = []
+        line = 1
+        for block in blocks:
+            text = block.encode(errors="replace")
+            lines = text.count(b"\n")
             records = np.empty(lines, RECORD)
-            parts.append(records[: scan(whole, line, records, self)])
+            parts.append(records[: scan(text, line, records, self)])
             line += lines
-            if len(unfinished) > _LONGEST_LINE:
-                raise self._error(line, f"the line is longer than {_LONGEST_LINE:,} bytes")
-        records = np.empty(1, RECORD)
-        parts.append(records[: scan(unfinished, line, records, self)])
-        records = np.concatenate([part.view(np.uint8) for part in parts]).view(RECORD)  # bytes copy faster
-        return arrange(records, tuple(self._hops), self._source)
+        return arrange(parts or [np.empty(0, RECORD)], list(self._indices), self._source)
 
-    def hop_index(self, words: str, blackhole: bool, line: int) -> int:
-        """The index of the next hop that the words after a prefix describe."""
-        index = self._by_words.get((words, blackhole))
-        if index is None:
+    def meaning(self, kind: str, rest: str, line: int) -> tuple[int, int, bool, int]:
+        """What the words around a prefix mean, with the next hop as an index, or -1 to skip the line."""
+        found = self._by_words.get((kind, rest))
+        if found is None:
+            if kind and not _is_kind(kind):
+                raise self._error(line, _prefix_fault(kind))
             try:
-                hop = parse_next_hop(words, blackhole, f"{self._source}, line {line}")
+                hop, metric, ranked, version = words.parse(kind, rest, f"{self._source}, line {line}")
             except ValueError as problem:
                 raise self._error(line, str(problem)) from None
-            index = self._by_words[words, blackhole] = self._by_hop.setdefault(hop, len(self._hops))
-            if index == len(self._hops):
-                self._hops.append(hop)
-        return index
+            found = self._index(hop) if hop else -1, metric, ranked, version
+            if len(self._by_words) < _REMEMBERED:
+                self._by_words[kind, rest] = found
+        return found
 
-    def default_version(self, hop: int) -> int:
-        """Whether `default` means IPv4 or IPv6. As in `ip route`, the gateway decides."""
-        via = self._hops[hop].via
-        return via.version if via else 4
+    def bad_prefix(self, first: str, second: str, line: int) -> InputError:
+        """The error for a line that has a prefix in neither of its first two words."""
+        if _is_kind(first):
+            return self._error(
+                line, _prefix_fault(second) if second else f"{first!r} needs a prefix after it"
+            )
+        if first.lower() == "nexthop":
+            return self._error(line, "'nexthop' must follow the route that it belongs to")
+        return self._error(line, _prefix_fault(first))
 
-    def bad_prefix(self, word: str, line: int) -> InputError:
-        return self._error(line, _prefix_fault(word))
+    def _index(self, hop: NextHop) -> int:
+        for path, _ in hop.paths:
+            self._index(path)
+        return self._indices.setdefault(hop, len(self._indices))
 
     def _error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self._source}, line {line}: {cause}")
 
 
+def _is_kind(word: str) -> bool:
+    return word.lower() in words.KINDS or word.lower() in words.HOST_KINDS
+
+
 def _prefix_fault(word: str) -> str:
     """Why the scanner refused `word`."""
-    if not word:
-        return "'blackhole' needs a prefix after it"
     if "\0" in word or "\ufffd" in word:
         return "this is not text; a route file has one route a line"
     shown = repr(word[:60])
     address, slash, length = word.partition("/")
+    if re.search("[,;|]", word):
+        return f"{shown} is not a prefix; a table needs a header row that names its columns, as in prefix,via,dev"
     if not any(mark in address for mark in ".:"):
-        return f"{shown} is not a prefix{suggest(word.lower(), ['default', 'blackhole'])}; {_FORM}"
+        return f"{shown} is not a prefix{suggest(word.lower(), ['default', *words.KINDS])}; {_FORM}"
     try:
         bits = (IPv6Address if ":" in address else IPv4Address)(address[:60]).max_prefixlen
     except ValueError as problem:

@@ -2,56 +2,52 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from ipaddress import IPv4Network, IPv6Network
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupkt._errors import InputError
 from gpupkt._routes.next_hop import NextHop
+from gpupkt._routes.prefixes import keep_best, sort_keys
 
 # The layout of `Record` in record.pxd.
-RECORD = np.dtype(
-    [("high", "u8"), ("low", "u8"), ("hop", "i4"), ("line", "u4"), ("length", "u1"), ("version", "u1")],
-    align=True,
-)
+_FIELDS = {"high": "u8", "low": "u8", "hop": "i4", "line": "u4", "metric": "u4"}
+RECORD = np.dtype([*_FIELDS.items(), ("length", "u1"), ("version", "u1"), ("ranked", "u1")], align=True)
 Records = NDArray[np.void]
 
 
-@dataclass(frozen=True)
-class Routes:
-    """Distinct routes in order of address, then length: a prefix comes before those that it covers."""
+class Routes(NamedTuple):
+    """Distinct routes in order of IP version, address and length."""
 
-    ipv4: Records
-    ipv6: Records
-    next_hops: tuple[NextHop, ...]
-
-
-def arrange(records: Records, next_hops: tuple[NextHop, ...], source: str) -> Routes:
-    """Sorts the records of a file, and keeps one of each route that is repeated."""
-    four, six = (np.flatnonzero(records["version"] == version) for version in (4, 6))
-    high, low, length = records["high"], records["low"], records["length"]
-    four = four[np.argsort(high[four] | length[four], kind="stable")]
-    six = six[np.lexsort((length[six], low[six], high[six]))]
-    return Routes(_distinct(records.take(four), source), _distinct(records.take(six), source), next_hops)
+    records: Records
+    next_hops: Sequence[NextHop]
+    source: str
 
 
-def _distinct(records: Records, source: str) -> Records:
-    before, after = records[:-1], records[1:]
-    same = np.logical_and.reduce([before[field] == after[field] for field in ("high", "low", "length")])
-    repeats = np.flatnonzero(same)
-    clashes = repeats[before["hop"][repeats] != after["hop"][repeats]]
-    if clashes.size:
-        first = clashes[after["line"][clashes].argmin()]
+def arrange(parts: list[Records], next_hops: Sequence[NextHop], source: str) -> Routes:
+    """Sorts the records of a file, and keeps one route for each prefix."""
+    if len(parts) == 1 and len(parts[0]) < 2:
+        return Routes(parts[0], next_hops, source)
+    records = np.concatenate([part.view(np.uint8) for part in parts]).view(RECORD)  # bytes copy faster
+    keys = sort_keys(records)
+    order = np.argsort(keys, kind="stable")
+    six = order[np.count_nonzero(keys < 1 << 63) :]
+    six[:] = six[np.lexsort([records[field][six] for field in ("length", "low", "high")])]
+    records = records.take(order)
+    count, clash = keep_best(records)
+    if clash:
+        record, line = clash
         raise InputError(
-            f"{source}, line {after[first]['line']}: {_prefix(after[first])} already has another next hop, "
-            f"on line {before[first]['line']}"
+            f"{source}, line {record['line']}: {prefix_of(record)} already has another next hop, on line "
+            f"{line}; to share it between paths, give one route a 'nexthop' for each"
         )
-    return np.delete(records, repeats + 1) if repeats.size else records
+    return Routes(records[:count], next_hops, source)
 
 
-def _prefix(record: np.void) -> IPv4Network | IPv6Network:
+def prefix_of(record: np.void) -> IPv4Network | IPv6Network:
     high, low, length = int(record["high"]), int(record["low"]), int(record["length"])
     if record["version"] == 4:
         return IPv4Network((high >> 32, length))

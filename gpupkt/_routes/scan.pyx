@@ -3,7 +3,7 @@
 from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy
 
-from gpupkt._routes.record cimport Record
+from gpupkt._routes.record cimport Record, first_record
 
 
 cdef extern from "<arpa/inet.h>" nogil:
@@ -125,16 +125,24 @@ cdef inline bint read_prefix(Span word, Record* record) noexcept:
     return length == 128 or record.low << (length - 64) == 0
 
 
-def scan(bytes text, Py_ssize_t line, Record[::1] records, reader):
-    """Fills `records` from UTF-8 `text`, whose first line has the number `line`, and returns how many."""
+cdef inline bint read_destination(Span word, Record* record) noexcept:
+    if is_word(word, b"default", 7):
+        record.high = record.low = record.length = record.version = 0
+        return True
+    return read_prefix(word, record)
+
+
+def scan(bytes text, Py_ssize_t line, array, reader):
+    """Fills an array of records from UTF-8 `text`, whose first line is number `line`. Returns how many."""
     cdef const char* start = text
     cdef Span unread = Span(start, start + len(text))
-    cdef Span rest, word
-    cdef Span last_rest = Span(start, start)
+    cdef Span rest, word, kind
+    cdef Span last_rest = Span(start, start), last_kind = Span(start, start)
+    cdef Record* records = first_record(array)
     cdef Record* record
-    cdef Py_ssize_t count = 0
-    cdef bint blackhole, last_blackhole = False
-    cdef int hop = -1
+    cdef Record meant = Record(0, 0, 0, 0, 0, 0, 0, 0)  # what the words around the last prefix said
+    cdef Py_ssize_t count = 0, capacity = len(array)
+    cdef bint known = False
 
     line -= 1
     while unread.start < unread.end:
@@ -145,24 +153,21 @@ def scan(bytes text, Py_ssize_t line, Record[::1] records, reader):
         trim(&rest)
         if rest.start == rest.end:
             continue
-        if count == records.shape[0]:
+        if count == capacity:
             raise IndexError("more lines than records")
         record = &records[count]
-        count += 1
 
-        word = take_word(&rest)
-        blackhole = is_word(word, b"blackhole", 9)
-        if blackhole:
-            word = take_word(&rest)
-        if is_word(word, b"default", 7):
-            record.high = record.low = record.length = record.version = 0
-        elif not read_prefix(word, record):
-            raise reader.bad_prefix(decode(word), line)
+        kind, word = Span(start, start), take_word(&rest)
+        if not read_destination(word, record):
+            kind, word = word, take_word(&rest)
+            if not read_destination(word, record):
+                raise reader.bad_prefix(decode(kind), decode(word), line)
 
-        if hop < 0 or blackhole != last_blackhole or not same(rest, last_rest):
-            hop = reader.hop_index(decode(rest), blackhole, line)
-            last_rest, last_blackhole = rest, blackhole
-        record.hop, record.line = hop, line
-        if record.version == 0:
-            record.version = reader.default_version(hop)
+        if not (known and same(kind, last_kind) and same(rest, last_rest)):
+            meaning = reader.meaning(decode(kind), decode(rest), line)
+            meant.hop, meant.metric, meant.ranked, meant.version = meaning
+            known, last_kind, last_rest = True, kind, rest
+        record.hop, record.metric, record.ranked, record.line = meant.hop, meant.metric, meant.ranked, line
+        record.version = record.version or meant.version
+        count += meant.hop >= 0
     return count

@@ -1,25 +1,29 @@
-"""A routing table that Python and stages can both search."""
+"""A routing table that Python and stages can both search, and that can change while they do."""
 
 from __future__ import annotations
 
-import itertools
 import os
-from collections.abc import Iterable, Iterator
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
+from collections.abc import Callable, Iterable, Sequence
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupkt._errors import InputError
-from gpupkt._routes import trie
+from gpupkt._packet import Packet
+from gpupkt._routes.files import read_file
+from gpupkt._routes.hops import BUCKETS, VIA_HIGH, VIA_LOW, make_forwarder
 from gpupkt._routes.next_hop import NextHop
-from gpupkt._routes.reader import LineReader
 from gpupkt._routes.records import Routes
-from gpupkt._routes.text import read_text
-from gpupkt._table import Table
+from gpupkt._routes.search import parse_address, search
+from gpupkt._routes.store import Store
+from gpupkt._routes.text import read_lines
+from gpupkt._routes.trie import DEFAULT4, DEFAULT6, MULTIPATH, ROOT6
 
-Address = str | int | np.integer[Any] | IPv4Address | IPv6Address
+Address = str | bytes | int | np.integer[Any] | IPv4Address | IPv6Address
+Line = str | IPv4Network | IPv6Network
+Lines = Line | Iterable[Line]
 
 
 class RouteMatch(NamedTuple):
@@ -38,55 +42,143 @@ class RouteMatches(NamedTuple):
 
 
 class RouteTable:
-    """Routes, searched by longest prefix. IPv6 routes are loaded and counted, but match nothing.
+    """IPv4 and IPv6 routes, searched by longest prefix.
+
+    Any thread can change them while pipelines run. Each packet takes its old route or its new one, and a
+    change that raises an error has changed nothing.
 
     Args:
         routes: Lines as in a route file, such as `["default dev 1", "blackhole 10.0.0.0/8"]`.
+        memory: The bytes that the trie can grow to. By default, 96 MiB more than `routes` need.
+        max_next_hops: How many different next hops it can ever have. By default, 65,536 more than in `routes`.
 
     Raises:
         InputError: A line is not a route, or gives a prefix a second, different next hop.
     """
 
-    def __init__(self, routes: Iterable[str | IPv4Network | IPv6Network]) -> None:
-        if isinstance(routes, os.PathLike | bytes) or not isinstance(routes, Iterable):
-            raise InputError(
-                f"RouteTable takes route lines, not {routes!r:.60}; RouteTable.load reads a file"
-            )
-        self._install(LineReader("routes").read([routes] if isinstance(routes, str) else _joined(routes)))
+    _for_stages = (
+        *("hop_for", "hop_index", "hop_index6", "via", "prefetch", "prefetch_for"),
+        *("_entry4", "_entry6", "_trie", "_hop_rows"),
+    )
+
+    def __init__(
+        self, routes: Lines = (), *, memory: int | None = None, max_next_hops: int | None = None
+    ) -> None:
+        self._install(Store(_read(routes, "routes"), memory, max_next_hops))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Reads a route file, plain or compressed. An InputError names the file, the line and the cause."""
+    def load(
+        cls, path: str | os.PathLike[str], *, memory: int | None = None, max_next_hops: int | None = None
+    ) -> Self:
+        """Reads a route file of any format. An InputError names the file, the line and the cause."""
         table = cls.__new__(cls)
-        table._install(LineReader(os.fspath(path)).read(read_text(path)))
+        table._install(Store(read_file(path, must_be_whole=False), memory, max_next_hops))
         return table
 
-    def _install(self, routes: Routes) -> None:
-        if len(routes.next_hops) > trie.MAX_NEXT_HOPS:
-            raise InputError(f"a route table holds at most {trie.MAX_NEXT_HOPS:,} different next hops")
-        if trie.entries_needed(routes.ipv4) > trie.MAX_ENTRIES:
-            raise InputError("the route table would pass 8 GiB: too many /24 networks hold longer prefixes")
-        self._routes = routes
-        self._entries = trie.build(routes.ipv4)
-        self._trie = Table(self._entries)
+    def _install(self, store: Store) -> None:
+        self._store, self._trie, self._hop_rows = store, store.entries, store.hops.rows
+        self._next_hops: tuple[NextHop, ...] = ()
 
-    @property
-    def next_hops(self) -> tuple[NextHop, ...]:
-        """The distinct next hops, in the order of their first lines."""
-        return self._routes.next_hops
+    # Changes
+
+    def add(self, routes: Lines) -> None:
+        """Adds one route line or many. Each replaces any route that its prefix had."""
+        self._store.change(add=_read(routes, "added routes"))
+
+    def withdraw(self, prefixes: Lines) -> None:
+        """Removes the route of one prefix or of many. A prefix that has none is an InputError."""
+        self._store.change(withdraw=_read(prefixes, "withdrawn routes"))
+
+    def update(self, *, add: Lines = (), withdraw: Lines = ()) -> None:
+        """Adds and withdraws as one change. A prefix that is in both is added."""
+        self._store.change(_read(add, "added routes"), _read(withdraw, "withdrawn routes"))
+
+    def reload(self, path: str | os.PathLike[str]) -> None:
+        """Changes the table to hold a file's routes and no others."""
+        self._store.replace(read_file(path, must_be_whole=True))
+
+    # For stages, on any device. trie.pyx describes the entries.
+
+    def hop_for(self, pkt: Packet) -> int:
+        """The index in `next_hops` of a packet's next hop, or -1. Among paths, its flow hash chooses."""
+        entry = 0
+        if pkt.is_ipv4:
+            entry = self._entry4(pkt.dst)
+        elif pkt.is_ipv6:
+            entry = self._entry6(pkt.dst6)
+        index = (entry >> 9) - 1
+        if entry & MULTIPATH:
+            index = self._trie[self._hop_rows[index, BUCKETS] + (pkt.flow_hash >> 24)]
+        return index
 
     def hop_index(self, address: int) -> int:
-        """The index in `next_hops` of an IPv4 address's route, or -1. Stages can call this on any device."""
-        entry: int = self._trie[address >> 16]  # trie.pyx describes the entries
-        if entry < 0:
-            entry = self._trie[(address >> 8 & 255) - entry]
-            if entry < 0:
-                entry = self._trie[(address & 255) - entry]
-        return (entry >> 8) - 1
+        """The index in `next_hops` of an IPv4 address's route, or -1."""
+        return (self._entry4(address) >> 9) - 1
+
+    def hop_index6(self, address: tuple[int, int]) -> int:
+        """The same for an IPv6 address, as `pkt.src6` gives it."""
+        return (self._entry6(address) >> 9) - 1
+
+    def via(self, index: int) -> tuple[int, int]:
+        """A next hop's gateway, as `pkt.dst6` gives addresses: IPv4 as ::ffff:a.b.c.d, and (0, 0) if none."""
+        return self._hop_rows[index, VIA_HIGH], self._hop_rows[index, VIA_LOW]
 
     def prefetch(self, address: int) -> None:
         """For a stage's `look_ahead`: asks for the memory that `hop_index(address)` will read."""
         self._trie.prefetch(max((address >> 8 & 255) - self._trie[address >> 16], 0))
+
+    def prefetch_for(self, pkt: Packet) -> None:
+        """The same for `hop_for(pkt)`."""
+        if pkt.is_ipv4:
+            self.prefetch(pkt.dst)
+        elif pkt.is_ipv6:
+            high = pkt.u64(pkt.l3_offset + 24)
+            at = ROOT6 + (high >> 48 & 0xFFFF)
+            for level in range(4):  # to /48, with no branch, so that the next packets' reads overlap these
+                at = max((high >> 40 - 8 * level & 255) - self._trie[at], 0)
+            self._trie.prefetch(at)
+
+    def _entry4(self, address: int) -> int:
+        entry: int = self._trie[address >> 16]
+        if entry < 0:
+            entry = self._trie[(address >> 8 & 255) - entry]
+            if entry < 0:
+                entry = self._trie[(address & 255) - entry]
+        if entry == 0:
+            entry = self._trie[DEFAULT4]
+        return entry
+
+    def _entry6(self, address: tuple[int, int]) -> int:
+        high, low = address
+        entry: int = self._trie[ROOT6 + (high >> 48 & 0xFFFF)]
+        shift = 40
+        while entry < 0:
+            entry = self._trie[((high if shift >= 0 else low) >> (shift & 63) & 255) - entry]
+            shift -= 8
+        if entry == 0:
+            entry = self._trie[DEFAULT6]
+        return entry
+
+    def forwarder(self, outputs: Sequence[str]) -> Callable[[Packet, int], None]:
+        """A function for stages, `forward(pkt, index)`, that does with a next hop what `Route` does.
+
+        Args:
+            outputs: The names of the pipeline's outputs, as in `Setup.outputs`.
+
+        Raises:
+            InputError: A route's `dev` is not among them.
+        """
+        with self._store.lock:
+            return make_forwarder(self._store.hops.actions(tuple(outputs), self._store.hops_in_use))
+
+    # For Python
+
+    @property
+    def next_hops(self) -> tuple[NextHop, ...]:
+        """Every next hop that the table has had, in order of first mention. Changes only append to it."""
+        if len(self._next_hops) != len(self._store.hops.all):
+            self._next_hops = tuple(self._store.hops.all)
+        return self._next_hops
 
     @overload
     def lookup(self, addresses: Address) -> RouteMatch | None: ...
@@ -95,49 +187,33 @@ class RouteTable:
     def lookup(self, addresses: Any) -> RouteMatch | RouteMatches | None:
         """The longest match of one address (None if it has no route), or of each in an array or list.
 
-        An address is a string, an `ipaddress` object or an integer, which is always IPv4.
+        An address is a string, packed bytes, an `ipaddress` object or an integer, which is always IPv4.
+        Arrays of integers, and of packed IPv6 addresses with the dtype `V16`, are searched natively.
         """
         if isinstance(addresses, np.ndarray | list | tuple):
             return self._search(np.asarray(addresses, None if isinstance(addresses, np.ndarray) else object))
-        number = _ipv4_number(addresses)
-        length, hop = map(int, self._search(np.array(number, np.uint32)))
+        address = parse_address(addresses)
+        length, hop = map(int, self._search(np.array(address.packed, object)))
         if hop < 0:
             return None
-        return RouteMatch(IPv4Network((number, length), strict=False), self.next_hops[hop])
+        return RouteMatch(ip_network((address.packed, length), strict=False), self._store.hops.all[hop])
 
     def _search(self, addresses: NDArray[Any]) -> RouteMatches:
-        flat = addresses.ravel()
-        if flat.dtype.kind not in "iu":
-            flat = np.fromiter(map(_ipv4_number, flat.tolist()), np.uint32, flat.size)
-        elif flat.size and flat.dtype != np.uint32:
-            for extreme in (flat.min(), flat.max()):
-                _ipv4_number(extreme)
-        entries = trie.search(self._entries, np.ascontiguousarray(flat, np.uint32))
-        lengths, hops = np.where(entries == 0, -1, entries & 255), (entries >> 8) - 1
-        return RouteMatches(lengths.reshape(addresses.shape), hops.reshape(addresses.shape))
+        with self._store.lock:
+            entries = search(self._trie.array, addresses.ravel()).reshape(addresses.shape)
+        return RouteMatches(np.where(entries, entries & 255, -1), (entries >> 9) - 1)
 
     def __len__(self) -> int:
-        return len(self._routes.ipv4) + len(self._routes.ipv6)
+        return self._store.prefixes.count(4) + self._store.prefixes.count(6)
 
     def __repr__(self) -> str:
-        return f"<RouteTable of {len(self._routes.ipv4):,} IPv4 and {len(self._routes.ipv6):,} IPv6 routes>"
+        count = self._store.prefixes.count
+        return f"<RouteTable of {count(4):,} IPv4 and {count(6):,} IPv6 routes>"
 
 
-def _joined(lines: Iterable[object]) -> Iterator[str]:
-    unread = iter(lines)
-    while some := list(itertools.islice(unread, 1 << 14)):
-        yield "".join(str(line).removesuffix("\n") + "\n" for line in some)
-
-
-def _ipv4_number(address: object) -> int:
-    if isinstance(address, int | np.integer):
-        if not 0 <= int(address) < 1 << 32:
-            raise InputError(f"{address} is not an IPv4 address: it must be from 0 to 2**32 - 1")
-        return int(address)
-    try:
-        parsed = ip_address(str(address))
-    except ValueError:
-        raise InputError(f"{address!r} is not an IP address") from None
-    if parsed.version == 6:
-        raise InputError(f"cannot look up {parsed}: only IPv4 addresses are matched")
-    return int(parsed)
+def _read(lines: Lines, source: str) -> Routes:
+    if isinstance(lines, IPv4Network | IPv6Network):
+        lines = str(lines)
+    if isinstance(lines, os.PathLike | bytes) or not isinstance(lines, Iterable):
+        raise InputError(f"RouteTable takes route lines, not {lines!r:.60}; RouteTable.load reads a file")
+    return read_lines(lines, source)
