@@ -6,15 +6,27 @@ from collections.abc import Sequence
 from typing import Any
 
 import gpupkt
-from gpupkt.kernels import CheckIP, DecrementTTL, Route
+from gpupkt.kernels import CheckIP, DecrementTTL, Gateway, Interface, Route
 
 
 def build(
-    routes: str | os.PathLike[str], source: str, outputs: Sequence[str], **settings: Any
+    routes: str | os.PathLike[str],
+    source: str,
+    outputs: Sequence[str],
+    interfaces: Sequence[Interface] = (),
+    **settings: Any,
 ) -> gpupkt.Pipeline:
-    """Routes packets from `source` by a route file, in which `dev N` is `outputs[N]`."""
+    """Routes packets from `source` by a route file, in which `dev N` is `outputs[N]`.
+
+    Only with `interfaces` does it make packets of its own.
+    """
     table = gpupkt.RouteTable.load(routes)
-    return gpupkt.Pipeline(source, [CheckIP(), Route(table), DecrementTTL()], outputs, **settings)
+    stages = (
+        [Gateway(table, interfaces)]
+        if interfaces
+        else [CheckIP(forwardable=True), Route(table), DecrementTTL()]
+    )
+    return gpupkt.Pipeline(source, stages, outputs, **settings)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from gpupkt._pipeline import Pipeline
 from gpupkt._ports.packets import Collector
 from gpupkt._report import Report
 from gpupkt._routes import RouteTable
+from gpupkt._routes.next_hop import NextHop
 from gpupkt._slow.handler import DeferredPacket, Link, SlowPath
 from gpupkt._stage import Setup, Stage, stage
 from gpupkt._stream.batch_stage import BatchStage, batch_stage
@@ -23,6 +24,7 @@ __all__ = [
     "Field",
     "InputError",
     "Link",
+    "NextHop",
     "Packet",
     "PacketBatch",
     "Pipeline",

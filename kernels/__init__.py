@@ -4,9 +4,23 @@ public API, as a user's own would be."""
 from gpupkt._stream.gathering import Reorder, Stack
 from gpupkt._stream.packetize import Packetize
 from gpupkt.kernels._fft import FFT
+from gpupkt.kernels._gateway import Gateway
 from gpupkt.kernels._gemm import GEMM
+from gpupkt.kernels._interface import Interface
 from gpupkt.kernels._ip import CheckIP, DecrementTTL
 from gpupkt.kernels._npy import SaveNpy
 from gpupkt.kernels._route import Route
 
-__all__ = ["FFT", "GEMM", "CheckIP", "DecrementTTL", "Packetize", "Reorder", "Route", "SaveNpy", "Stack"]
+__all__ = [
+    "FFT",
+    "GEMM",
+    "CheckIP",
+    "DecrementTTL",
+    "Gateway",
+    "Interface",
+    "Packetize",
+    "Reorder",
+    "Route",
+    "SaveNpy",
+    "Stack",
+]

@@ -43,6 +43,16 @@ def new_namespace():
     return _moved(lambda: _libc.unshare(CLONE_NEWNET))
 
 
+def namespace(stack):
+    """A new namespace, as an open file."""
+    with new_namespace():
+        return stack.enter_context(open("/proc/thread-self/ns/net"))  # noqa: SIM115
+
+
+def entered(file):
+    return _moved(lambda: _libc.setns(file.fileno(), CLONE_NEWNET))
+
+
 def ip(arguments):
     subprocess.run([need_program("ip"), *arguments.split()], check=True)
 
@@ -51,8 +61,7 @@ class Hosts:
     """The calling thread is on the host with the interface `near`. Neither speaks until it has addresses."""
 
     def __init__(self, stack, mtu=1500):
-        with new_namespace():
-            self._far = stack.enter_context(open("/proc/thread-self/ns/net"))  # noqa: SIM115
+        self._far = namespace(stack)
         stack.enter_context(new_namespace())
         far = f"far address {FAR_MAC} mtu {mtu} netns /proc/{os.getpid()}/fd/{self._far.fileno()}"
         ip(f"link add near address {NEAR_MAC} mtu {mtu} type veth peer name {far}")
@@ -65,7 +74,7 @@ class Hosts:
             subprocess.run(["ip", "link", "show", name], check=True, capture_output=True)
 
     def far(self):
-        return _moved(lambda: _libc.setns(self._far.fileno(), CLONE_NEWNET))
+        return entered(self._far)
 
     def both(self):
         """Yields each host's interface, with the thread on that host."""

@@ -14,7 +14,7 @@ from gpupkt._compiler.program import Program
 from gpupkt._cuda.pinning import gaps, merged
 from gpupkt._ports.base import MbufLayout
 from gpupkt._stream.gathering import WholePackets
-from gpupkt.kernels import CheckIP, DecrementTTL, Reorder, Route
+from gpupkt.kernels import CheckIP, DecrementTTL, Gateway, Interface, Reorder, Route
 from support import need_module, need_program
 
 DPDK_22_11 = MbufLayout(0, 16, 18, 20, 24, 36, 40, 64, 3 << 61, 1 << 61, 88, 16)
@@ -49,7 +49,10 @@ def test_kernels_compile(layout, capability, tmp_path, monkeypatch):
     ]
     cubins = Program(router, fused=True).cuda_code(layout, capability)
     cubins += Program([everything_else(), rewrite.build(setup)], fused=False).cuda_code(layout, capability)
-    check_cubins(cubins, 3, capability)
+    if layout:
+        gateway = Gateway(gpupkt.RouteTable(), [Interface(0, ["192.0.2.1/24"])])
+        cubins += Program([gateway.build(setup)], fused=True).cuda_code(layout, capability)
+    check_cubins(cubins, 3 + bool(layout), capability)
 
 
 def check_cubins(cubins, count, capability):

@@ -10,8 +10,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from gpupkt._cli.interfaces import InterfaceOptions
 from gpupkt._cli.options import RunOptions, StreamOptions, with_options
 from gpupkt._cli.running import run
+from gpupkt._errors import InputError
 from gpupkt._pipeline import Pipeline
 from gpupkt._stream.field import Field
 
@@ -76,10 +78,32 @@ def route(
         list[str], Argument(metavar="OUT...", help="Files or other ports; output N is dev N.")
     ],
     routes: Annotated[Path, Option(metavar="FILE", help="One route a line, in the words of ip route.")],
+    own: InterfaceOptions,
     options: RunOptions,
 ) -> None:
-    """Route IPv4 packets: check headers, match the longest prefix and decrement the TTL."""
-    run(partial(_app("router").build, routes, source, outputs), options, [source], outputs, [routes])
+    """Route IP packets: check headers, match the longest prefix and decrement the TTL."""
+    build = partial(_app("router").build, routes, source, outputs, own.interfaces())
+    run(build, options, [source], outputs, [routes])
+
+
+@app.command()
+@with_options
+def gateway(
+    ports: Annotated[
+        list[str], Argument(metavar="PORT...", help="Each receives and sends; port N is dev N.")
+    ],
+    own: InterfaceOptions,
+    *,
+    routes: Annotated[
+        Path | None, Option(metavar="FILE", help="Further routes. SIGHUP reloads them.")
+    ] = None,
+    options: RunOptions,
+) -> None:
+    """Be the gateway of the hosts on some links, with ARP, neighbour discovery and ICMP."""
+    if not own.address:
+        raise InputError("a gateway needs addresses of its own, as in --address 0=192.0.2.1/24")
+    build = partial(_app("gateway").build, routes, ports, own.interfaces())
+    run(build, options, ports, ports, [routes] if routes else [])
 
 
 @app.command()

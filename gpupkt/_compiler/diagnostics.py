@@ -73,6 +73,8 @@ def _cause(text: str) -> str:
         return f"{found[3]!r} is {found[1]} on one path and {found[2]} on another"
     if found := re.search(r"Can't unify return type from the following types: (.*)", text):
         return f"it returns different kinds of value on different paths: {found[1]}"
+    if re.search(r"Type of variable '\$.*cannot be determined", text):
+        return "Numba lost track of a value in this function; if it uses :=, assign on a line of its own"
     if ">>> str(" in text:
         return "a string cannot be built while a stage runs: use fixed strings"
     if found := re.search(r">>> (\w+)\((.*)\)\n", text):

@@ -54,6 +54,11 @@ class Packet(State):
         if self._reason == NO_REASON:
             self._reason, self._note = DEFERRED + name_code(self, reason), signed(value)
 
+    @property
+    def is_stopped(self) -> bool:
+        """Whether this stage has called `drop`, `consume` or `defer`."""
+        return self._reason != NO_REASON
+
     def count(self, name: str, amount: int = 1) -> None:
         """Adds to one of this stage's counters in the report."""
         add_to_counter(self._counters + 8 * (self._stage * MAX_NAMES + name_code(self, name)), amount)

@@ -112,19 +112,25 @@ def _action(hop: NextHop, outputs: Sequence[str]) -> int:
         return NO_OUTPUT
 
 
-def make_forwarder(actions: Shared) -> Callable[[Packet, int], None]:
-    def forward(pkt: Packet, index: int) -> None:
+def drop(pkt: Packet, reason: str) -> None:
+    pkt.drop(reason)
+
+
+def make_forwarder(actions: Shared, refuse: Callable[[Packet, str], None]) -> Callable[[Packet, int], bool]:
+    def forward(pkt: Packet, index: int) -> bool:
         pkt.meta.next_hop = index
         action = actions[index, 0] if index >= 0 else UNREACHABLE
         if action >= 0:
             pkt.output = action >> OUTPUT_SHIFT
             if action & SETS_MAC and pkt.is_ethernet:
                 pkt.eth_dst = action  # the setter keeps the low 48 bits
+                return True
         elif action == BLACKHOLE:
             pkt.drop("blackhole")
         elif action == PROHIBIT:
-            pkt.drop("prohibited")
+            refuse(pkt, "prohibited")
         else:
-            pkt.drop("no_route")
+            refuse(pkt, "no_route")
+        return False
 
     return forward

@@ -62,13 +62,16 @@ class Store:
                 self._admit(add)
             self._write(add.records, gone)
 
-    def replace(self, routes: Routes) -> None:
+    def replace(self, routes: Routes, keep: Routes) -> None:
         """Changes what differs from `routes`."""
         with self.lock:
             self._admit(routes)
             new, old, wanted = routes.records, self.prefixes.records(), Prefixes(routes.records)
-            self._write(new[self.prefixes.hops_of(new) != new["hop"]], old[wanted.hops_of(old) < 0])
-            self.prefixes = wanted
+            gone = old[wanted.hops_of(old) < 0]
+            kept = Prefixes(keep.records).hops_of(gone) >= 0
+            self._write(new[self.prefixes.hops_of(new) != new["hop"]], gone[~kept])
+            if not kept.any():
+                self.prefixes = wanted
 
     def hops_in_use(self) -> list[int]:
         return list(np.unique(self.prefixes.records()["hop"]))

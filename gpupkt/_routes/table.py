@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpupkt._errors import InputError
 from gpupkt._packet import Packet
 from gpupkt._routes.files import read_file
-from gpupkt._routes.hops import BUCKETS, VIA_HIGH, VIA_LOW, make_forwarder
+from gpupkt._routes.hops import BUCKETS, VIA_HIGH, VIA_LOW, drop, make_forwarder
 from gpupkt._routes.next_hop import NextHop
 from gpupkt._routes.records import Routes
 from gpupkt._routes.search import parse_address, search
@@ -93,9 +93,9 @@ class RouteTable:
         """Adds and withdraws as one change. A prefix that is in both is added."""
         self._store.change(_read(add, "added routes"), _read(withdraw, "withdrawn routes"))
 
-    def reload(self, path: str | os.PathLike[str]) -> None:
-        """Changes the table to hold a file's routes and no others."""
-        self._store.replace(read_file(path, must_be_whole=True))
+    def reload(self, path: str | os.PathLike[str], *, keep: Lines = ()) -> None:
+        """Changes the table to hold a file's routes and no others, except for the prefixes in `keep`."""
+        self._store.replace(read_file(path, must_be_whole=True), _read(keep, "kept routes"))
 
     # For stages, on any device. trie.pyx describes the entries.
 
@@ -159,17 +159,22 @@ class RouteTable:
             entry = self._trie[DEFAULT6]
         return entry
 
-    def forwarder(self, outputs: Sequence[str]) -> Callable[[Packet, int], None]:
+    def forwarder(
+        self, outputs: Sequence[str], refuse: Callable[[Packet, str], None] = drop
+    ) -> Callable[[Packet, int], bool]:
         """A function for stages, `forward(pkt, index)`, that does with a next hop what `Route` does.
+
+        It returns whether the route gave a MAC.
 
         Args:
             outputs: The names of the pipeline's outputs, as in `Setup.outputs`.
+            refuse: Called with the packet and "no_route" or "prohibited", in place of dropping it.
 
         Raises:
             InputError: A route's `dev` is not among them.
         """
         with self._store.lock:
-            return make_forwarder(self._store.hops.actions(tuple(outputs), self._store.hops_in_use))
+            return make_forwarder(self._store.hops.actions(tuple(outputs), self._store.hops_in_use), refuse)
 
     # For Python
 

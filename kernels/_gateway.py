@@ -1,0 +1,149 @@
+"""The stage that makes a pipeline a router which hosts can use."""
+
+from collections.abc import Callable, Sequence
+
+from gpupkt import InputError, NextHop, Packet, RouteTable, Setup, Stage
+from gpupkt.kernels._address_table import MAPPED
+from gpupkt.kernels._control import LOCAL, MAC, MAY_ANSWER, MTU, OWN, SUBNET, Control
+from gpupkt.kernels._interface import Interface, parsed
+from gpupkt.kernels._ip import has_sound_source, header_is_sound, is_link_local6, may_be_forwarded
+from gpupkt.kernels._messages import ADVERTISEMENT, ARP, SOLICITATION
+
+ICMP_ERRORS = (3, 4, 5, 11, 12)
+
+
+class Gateway(Stage):
+    """Checks, routes and ages IPv4 and IPv6 packets, with addresses and neighbours of its own (RFC 1812).
+
+    Its slow path speaks ARP and neighbour discovery, answers pings, sends ICMP errors and fragments IPv4.
+    An input is on the link of the output with the same name, or else with the same number.
+
+    Args:
+        routes: It gains a route for each interface's subnet: see `connected`.
+        interfaces: The outputs that the router has addresses on. Packets for others keep their MACs.
+        reachable_time: Seconds after which a neighbour is asked whether it is still there.
+
+    Drops:
+        As `CheckIP(forwardable=True)`, `Route` and `DecrementTTL`, and docs/gateway.md has the rest.
+    """
+
+    def __init__(
+        self, routes: RouteTable, interfaces: Sequence[Interface], *, reachable_time: float = 30
+    ) -> None:
+        if not isinstance(routes, RouteTable) or not all(isinstance(each, Interface) for each in interfaces):
+            raise InputError("Gateway takes a RouteTable and a list of Interfaces")
+        if not (isinstance(reachable_time, int | float) and reachable_time > 0):
+            raise InputError(f"reachable_time must be a number of seconds above 0, not {reachable_time!r}")
+        self.routes, self._interfaces, self._reachable_time = routes, list(interfaces), reachable_time
+
+    @property
+    def connected(self) -> list[str]:
+        """The routes to the interfaces' subnets, which `RouteTable.reload` should be told to keep."""
+        return [
+            f"{own.network} dev {interface.dev}"
+            for interface in self._interfaces
+            for own in parsed(interface)
+            if not own.ip.is_link_local
+        ]
+
+    def build(self, setup: Setup) -> Callable[[Packet], None]:
+        interfaces = self._by_output(setup.outputs)
+        places = [
+            setup.outputs.index(name) if name in setup.outputs else n for n, name in enumerate(setup.inputs)
+        ]
+        arrivals = [place if place in interfaces else -1 for place in places]
+        self.routes.add(self.connected)
+        self.slow_path = control = Control(
+            self.routes, interfaces, arrivals, len(setup.outputs), self._reachable_time
+        )
+        routes, links, addresses = self.routes, control.links, control.addresses
+        forward = routes.forwarder(setup.outputs, unroutable)
+
+        def gateway(pkt: Packet) -> None:
+            arrival = arrivals[pkt.input]
+            if not takes_frame(pkt, links[arrival, MAC] if arrival >= 0 else 0) or not header_is_sound(pkt):
+                return
+            high, low = (0, MAPPED | pkt.dst) if pkt.is_ipv4 else pkt.dst6
+            own = addresses.find(OWN, high, low)
+            if own == SUBNET:
+                return pkt.drop("broadcast")
+            if pkt.is_icmpv6 and pkt.icmp_type in (SOLICITATION, ADVERTISEMENT) and not pkt.is_fragment:
+                return pkt.defer("neighbour_discovery", pkt.l4_offset)
+            if own == LOCAL or (is_link_local6((high, low)) and is_ping(pkt)):
+                return deliver(pkt)
+            if not may_be_forwarded(pkt):
+                return
+            if pkt.eth_dst >> 40 & 1 and arrival >= 0:
+                return pkt.drop("broadcast")
+            hop = routes.hop_for(pkt)
+            has_mac = forward(pkt, hop)
+            if pkt.is_stopped:
+                return
+            if pkt.ttl <= 1:
+                return pkt.defer("ttl_expired", may_answer(pkt))
+            mac = links[pkt.output, MAC]
+            if mac:
+                if pkt.ip_length > links[pkt.output, MTU]:
+                    if pkt.is_ipv4 and not pkt.dont_fragment:
+                        return pkt.defer("fragment", hop << 1 | may_answer(pkt))
+                    return pkt.defer("too_big", may_answer(pkt))
+                if not has_mac:
+                    via = routes.via(hop)
+                    if via[0] or via[1]:
+                        high, low = via
+                    neighbour = addresses.find(pkt.output, high, low)
+                    if neighbour < 0:
+                        return pkt.defer("unresolved", hop << 1 | may_answer(pkt))
+                    pkt.eth_dst = neighbour
+                pkt.eth_src = mac
+            pkt.ttl -= 1
+
+        return gateway
+
+    def _by_output(self, outputs: Sequence[str]) -> dict[int, Interface]:
+        if not outputs:
+            raise InputError("a Gateway needs outputs")
+        found: dict[int, Interface] = {}
+        for interface in self._interfaces:
+            output = NextHop(dev=interface.dev, _origin="interface").output(outputs)
+            if found.setdefault(output, interface) is not interface:
+                raise InputError(f"output {outputs[output]} has two interfaces: give one all its addresses")
+        return found
+
+
+def takes_frame(pkt: Packet, mac: int) -> bool:
+    """Whether a frame goes on to IP. `mac` is that of the interface that it came in by, or 0."""
+    if not pkt.is_ethernet:
+        pkt.drop("not_ethernet")
+    elif mac and pkt.eth_dst != mac and not pkt.eth_dst >> 40 & 1:
+        pkt.drop("other_host")
+    elif pkt.vlan_count:
+        pkt.drop("vlan")
+    elif pkt.ethertype == ARP:
+        pkt.defer("arp")
+    return not pkt.is_stopped
+
+
+def is_ping(pkt: Packet) -> bool:
+    return (pkt.is_icmp and pkt.icmp_type == 8) or (pkt.is_icmpv6 and pkt.icmp_type == 128)
+
+
+def deliver(pkt: Packet) -> None:
+    """For a packet to one of the router's own addresses."""
+    if not has_sound_source(pkt):
+        return
+    if pkt.is_fragment or not (is_ping(pkt) or pkt.is_udp or pkt.is_tcp):
+        return pkt.drop("local")
+    if is_ping(pkt):
+        return pkt.defer("ping", pkt.l4_offset)
+    pkt.defer("local", MAY_ANSWER)
+
+
+def unroutable(pkt: Packet, reason: str) -> None:
+    pkt.defer(reason, may_answer(pkt))
+
+
+def may_answer(pkt: Packet) -> int:
+    """No error is sent about an error, or about a later fragment."""
+    error = (pkt.is_icmp and pkt.icmp_type in ICMP_ERRORS) or (pkt.is_icmpv6 and pkt.icmp_type < 128)
+    return 0 if error or pkt.fragment_offset else MAY_ANSWER
