@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from gpupkt import InputError, NextHop, Packet, RouteTable, Setup, Stage
+from gpupkt import InputError, NextHop, Packet, RouteTable, Setup, Stage, Table
 from gpupkt.kernels._address_table import MAPPED
 from gpupkt.kernels._control import LOCAL, MAC, MAY_ANSWER, MTU, OWN, SUBNET, Control
 from gpupkt.kernels._interface import Interface, parsed
@@ -59,8 +59,10 @@ class Gateway(Stage):
         routes, links, addresses = self.routes, control.links, control.addresses
         forward = routes.forwarder(setup.outputs, unroutable)
 
+        arrival_of = Table(arrivals)
+
         def gateway(pkt: Packet) -> None:
-            arrival = arrivals[pkt.input]
+            arrival = arrival_of[pkt.input]
             if not takes_frame(pkt, links[arrival, MAC] if arrival >= 0 else 0) or not header_is_sound(pkt):
                 return
             high, low = (0, MAPPED | pkt.dst) if pkt.is_ipv4 else pkt.dst6

@@ -53,10 +53,10 @@ class Network:
         assert not (check and done.returncode), done.stdout + done.stderr
         return done.stdout + done.stderr
 
-    def wait_for_router(self):
-        wait_for(
-            lambda: " 0% packet loss" in self.client(f"ping -c1 -W0.2 {address('-4', 1, 1)}", check=False)
-        )
+    def wait_for_router(self, process):
+        """It may have to compile first."""
+        while " 0% packet loss" not in self.client(f"ping -c1 -W1 {address('-4', 1, 1)}", check=False):
+            assert process.poll() is None, process.stderr.read()
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def test_the_command(network, kind, tmp_path):
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as router:
         try:
-            network.wait_for_router()
+            network.wait_for_router(router)
             for family in FAMILIES:
                 network.client(f"ping -c2 -i0.01 -W9 {address(family, 2)}")
             with network.on(2):

@@ -70,7 +70,7 @@ class Port:
     def _start(self) -> None:
         """Called once every port is open and the device is ready, just before the workers start."""
 
-    def _link(self) -> tuple[int | None, int | None]:
+    def _mac_and_mtu(self) -> tuple[int | None, int | None]:
         """The MAC and the MTU of an open port, if it has them."""
         return None, None
 

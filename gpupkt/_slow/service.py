@@ -53,7 +53,7 @@ class Service:
         self._bytes, self._seconds = 0, 0.0
 
     def start(self) -> None:
-        links = [Link(port.name, *port._link()) for port in self._leg.outputs]
+        links = [Link(port.name, *port._mac_and_mtu()) for port in self._leg.outputs]
         for path in self._distinct:
             path.start(links)
 

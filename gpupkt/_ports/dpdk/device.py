@@ -101,7 +101,7 @@ class DevicePort(MbufPort):
             if index == 0 and isinstance(source, MbufSource):  # the device counts for all its queues at once
                 source.device_losses = self._losses.missed
 
-    def _link(self) -> tuple[int | None, int | None]:
+    def _mac_and_mtu(self) -> tuple[int | None, int | None]:
         assert self._device is not None
         return mac(self._device.mac) or None, self._mtu
 

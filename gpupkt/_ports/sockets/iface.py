@@ -71,7 +71,7 @@ class InterfacePort(SocketPort):
         for sock in self._rings:
             iface_filter.admit(sock, self._reads_outgoing, self._mark)
 
-    def _link(self) -> tuple[int | None, int | None]:
+    def _mac_and_mtu(self) -> tuple[int | None, int | None]:
         mac = self._ask(SIOCGIFHWADDR, ">Q") & 0xFFFFFFFFFFFF  # after the two bytes of its type
         return mac or None, min(self._ask(SIOCGIFMTU, "i"), 65535)
 
