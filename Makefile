@@ -14,9 +14,10 @@ STAMPS := .venv/stamps
 needs = $(addprefix $(STAMPS)/needs-,base $(1))
 endif
 
-# The list of sources and DPDK's version are part of the name, so that a change in either causes a build.
+# The list of sources and the libraries' versions are part of the name, so that a change causes a build.
+LIBRARIES := libdpdk libibverbs librdmacm
 SOURCES := $(sort $(shell find gpupkt -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h'))
-BUILT := $(STAMPS)/built-$(firstword $(shell (echo $(SOURCES); pkg-config --modversion libdpdk) 2>&1 | cksum))
+BUILT := $(STAMPS)/built-$(firstword $(shell (echo $(SOURCES); for name in $(LIBRARIES); do pkg-config --modversion $$name; done) 2>&1 | cksum))
 
 SCRIPTS = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
 

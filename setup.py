@@ -12,6 +12,8 @@ from setuptools import Extension, find_packages, setup
 SYSTEM_LIBRARIES = {
     "gpupkt/dpdk/": ["libdpdk"],
     "gpupkt/_ports/dpdk/": ["libdpdk"],
+    "gpupkt/ibverbs/": ["libibverbs", "librdmacm"],
+    "gpupkt/_ports/rdma/": ["libibverbs", "librdmacm"],
 }
 # Folders beside gpupkt/ that are installed inside it.
 MAPPED = {"gpupkt.kernels": "kernels", "gpupkt.apps": "apps"}

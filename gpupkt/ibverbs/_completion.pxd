@@ -1,0 +1,29 @@
+from libc.stdint cimport uint64_t
+
+from gpupkt.ibverbs._device cimport Device
+from gpupkt.ibverbs._handle cimport Handle
+from gpupkt.ibverbs._verbs cimport ibv_comp_channel, ibv_cq, ibv_wc
+
+
+cdef class CompletionQueue(Handle):
+    cdef ibv_cq* cq
+    cdef ibv_comp_channel* channel
+    cdef bint armed  # the next completion will wake `doze`
+    cdef dict pending  # the Request of each id posted from Python
+    cdef uint64_t next_id
+    cdef readonly Device device
+    cdef readonly int size
+
+    cdef int take(self, ibv_wc* completions, int limit) except -1 nogil
+    cdef void doze(self, int milliseconds) noexcept nogil
+
+
+cdef class Request:
+    cdef object tag
+    cdef str operation
+    cdef long length
+    cdef bint datagram
+    cdef size_t owner  # the address of its queue pair
+    cdef tuple used  # the handles that must outlast it
+
+    cdef finish(self)

@@ -1,0 +1,19 @@
+from pathlib import Path
+
+from gpupkt.ibverbs._handle import Handle
+from gpupkt.ibverbs._records import Gid, PortInfo
+
+def devices() -> list[str]: ...
+
+class Device(Handle):
+    name: str
+    ports: int
+    max_depth: int
+    _sysfs: Path
+    def __init__(self, name: str | None = None) -> None: ...
+    def port(self, number: int = 1) -> PortInfo: ...
+    def gids(self, port: int = 1) -> list[Gid]: ...
+
+class ProtectionDomain(Handle):
+    device: Device
+    def __init__(self, device: Device) -> None: ...

@@ -1,0 +1,13 @@
+from gpupkt.ibverbs._device cimport ProtectionDomain
+from gpupkt.ibverbs._handle cimport Handle
+from gpupkt.ibverbs._verbs cimport ibv_mr
+
+
+cdef class MemoryRegion(Handle):
+    cdef ibv_mr* mr
+    cdef object memory  # what keeps the bytes in place
+    cdef readonly ProtectionDomain domain
+    cdef readonly size_t address, size
+    cdef readonly unsigned lkey, rkey
+
+    cdef int register(self, bint remote_read, bint remote_write, int dma_buf)

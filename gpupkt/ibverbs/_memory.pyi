@@ -1,0 +1,25 @@
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import Buffer
+
+from gpupkt._cuda.memory import GpuMemory
+from gpupkt.ibverbs._device import ProtectionDomain
+from gpupkt.ibverbs._handle import Handle
+
+class MemoryRegion(Handle):
+    domain: ProtectionDomain
+    address: int
+    size: int
+    lkey: int
+    rkey: int
+    def __init__(
+        self,
+        domain: ProtectionDomain,
+        buffer: int | Buffer | NDArray[np.generic],
+        *,
+        remote_read: bool = False,
+        remote_write: bool = False,
+    ) -> None: ...
+    @staticmethod
+    def _on_gpu(domain: ProtectionDomain, memory: GpuMemory, *, remote_write: bool) -> MemoryRegion: ...
+    def view(self) -> NDArray[np.uint8]: ...
