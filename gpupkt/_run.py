@@ -130,6 +130,8 @@ class Run:
         wiring = self._wiring
         with self._ports:
             self._resources.close()  # the GPU lets go of the ports' memory before they free it
+            for port in wiring.ports:
+                self._guard(port._stop)
             missed = sum(job.source.missed() for job in self._jobs)
             counters = {port: port._counters() for port in wiring.ports}
             unsent = {port: [sink.unsent() for sink in port._sinks] for port in wiring.outputs}

@@ -66,6 +66,9 @@ class Port:
     def _start(self) -> None:
         """Called once every port is open and the device is ready, just before the workers start."""
 
+    def _stop(self) -> None:
+        """Called once the workers have ended, before what was missed or unsent is counted."""
+
     def _counters(self) -> dict[str, int]:
         """The port's own counts for the report, such as a NIC's. Asked just before `_close`."""
         return {}
