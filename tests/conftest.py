@@ -2,6 +2,7 @@
 
 import functools
 import os
+from pathlib import Path
 
 import pytest
 
@@ -47,7 +48,8 @@ def pytest_runtest_makereport(item, call):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """The tests in guest/ need the devices that `make test-rdma` provides, so they run only when named."""
-    if collection_path.name == "guest" and not any("guest" in argument for argument in config.args):
+    """These run only when named: guest/ by `make test-rdma`, and double/ by test_verbs_double.py."""
+    name = collection_path.name
+    if name in ("guest", "double") and not any(name in Path(argument).parts for argument in config.args):
         return True
     return None

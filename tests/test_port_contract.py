@@ -10,21 +10,33 @@ from pathlib import Path
 import pytest
 from dpdk_support import dpdk_fixture  # noqa: F401
 from namespaces import hosts_fixture  # noqa: F401
-from port_rigs import RIGS
+from port_rigs import RIGS  # noqa: F401
 from socket_support import Receiver, finished, wait_for
 
 import gpupkt
 
 
 def rigs_with(method):
-    return pytest.mark.parametrize(
-        "rig", [name for name in RIGS if hasattr(RIGS[name], method)], indirect=True
-    )
+    def mark(test):
+        test.rig_method = method
+        return test
+
+    return mark
+
+
+def pytest_generate_tests(metafunc):
+    """A module that imports these tests runs them on its own `RIGS`."""
+    rigs = {
+        name: kind
+        for name, kind in metafunc.module.RIGS.items()
+        if hasattr(kind, metafunc.function.rig_method)
+    }
+    metafunc.parametrize("rig", rigs.values(), ids=list(rigs), indirect=True)
 
 
 @pytest.fixture
 def rig(request):
-    kind = RIGS[request.param]
+    kind = request.param
     fixtures = [request.getfixturevalue(name) for name in kind.fixtures]
     with contextlib.ExitStack() as stack:
         rig = kind(stack)

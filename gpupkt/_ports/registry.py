@@ -19,6 +19,8 @@ _SCHEMES = {
     "udp": ("sockets.udp", "UdpPort"),
     "tcp": ("sockets.tcp", "TcpPort"),
     "iface": ("sockets.iface", "InterfacePort"),
+    "roce": ("rdma", "RocePort"),
+    "ibv": ("rdma", "VerbsPort"),
 }
 _FILES = ("capture", "CapturePort")
 

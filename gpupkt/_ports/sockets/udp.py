@@ -6,19 +6,19 @@ import contextlib
 import errno
 import ipaddress
 import socket
-import struct
 
 from gpupkt._ports.base import Use
 from gpupkt._ports.options import Options
 from gpupkt._ports.sockets.base import MAX_BUFFER, interface_name, set_buffer
 from gpupkt._ports.sockets.endpoint import Address, EndpointPort
+from gpupkt._ports.sockets.multicast import join_group
 from gpupkt._ports.sockets.udp_sink import DatagramSink
 from gpupkt._ports.sockets.udp_source import DatagramSource
 
 BUFFER = 32 << 20
 
 SO_TIMESTAMPNS, UDP_SEGMENT, UDP_GRO = 35, 103, 104
-MCAST_JOIN_GROUP, MCAST_JOIN_SOURCE_GROUP, IP_MULTICAST_ALL, IPV6_MULTICAST_ALL = 42, 46, 49, 29
+IP_MULTICAST_ALL, IPV6_MULTICAST_ALL = 49, 29
 
 
 class UdpPort(EndpointPort):
@@ -110,13 +110,8 @@ class UdpPort(EndpointPort):
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR if multicast else socket.SO_REUSEPORT, 1)
         self._bind(sock, address)
         if multicast and self._interface:
-            # A struct group_req or group_source_req (RFC 3678).
-            request = struct.pack("I0L", self._interface_index(self._interface))
-            for host in filter(None, (address.sockaddr[0], self._sender)):
-                packed = ipaddress.ip_address(host).packed
-                request += struct.pack("H2x124s" if ipv4 else "H6x120s", address.family, packed)
             with self._trying("join the group", {errno.ENOBUFS: "raise net.core.optmem_max"}):
-                sock.setsockopt(level, MCAST_JOIN_SOURCE_GROUP if self._sender else MCAST_JOIN_GROUP, request)
+                join_group(sock, self._interface_index(self._interface), address.sockaddr[0], self._sender)
 
 
 def _knows(sock: socket.socket, option: int) -> bool:

@@ -1,0 +1,92 @@
+"""Times roce:// beside ib_send_bw (Debian's perftest), on the guest's Soft-RoCE device.
+
+    tools/rdma-guest "$PWD/.venv/bin/python bench/roce.py"
+
+The processor and the device are both emulated, so only the ratios mean anything.
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import statistics
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+import gpupkt
+
+HOST, DEVICE = "192.0.2.1", "rxe0"
+OPERATIONS = ("send", "write", "read")
+
+numbers = itertools.count(18000)
+expected = gpupkt.Table.zeros(1)
+
+
+@gpupkt.stage
+def check_stamps(pkt: gpupkt.Packet) -> None:
+    number = expected[0]
+    expected[0] = number + 1
+    if pkt.u64(0) != number or pkt.u64(pkt.length - 8) != number:
+        pkt.drop("damaged")
+
+
+def stamped(size: int, count: int) -> list[bytes]:
+    """Messages that carry their number at both ends."""
+    rows = np.full((count, size // 8), 0x5A5A5A5A, ">u8")
+    rows[:, 0] = rows[:, -1] = np.arange(count)
+    return [row.tobytes() for row in rows]
+
+
+def time_gpupkt(messages: list[bytes], operation: str) -> float:
+    """Mb/s, from the first message offered to the last acknowledged."""
+    size, expected[0] = len(messages[0]), 0
+    port = f"roce://{HOST}:{next(numbers)}?max_size={size}"
+    receiver = gpupkt.Pipeline(port, [check_stamps], "null:", device="cpu").start()
+    sent = gpupkt.Pipeline(messages, [], f"{port}&operation={operation}").run()
+    received = receiver.wait()
+    if not received or (received.tx.packets, received.tx.bytes) != (len(messages), size * len(messages)):
+        sys.exit(f"operation={operation} lost or damaged messages:\n{received}")
+    return 8e-6 * received.tx.bytes / sent.seconds
+
+
+def time_ib_send_bw(size: int, count: int, flags: str) -> float:
+    command = f"ib_send_bw -d {DEVICE} -x 1 -F -N -s {size} -n {count} -p {next(numbers)} {flags}".split()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        for _ in range(20):  # until the server listens
+            time.sleep(0.5)
+            client = subprocess.run([*command, "127.0.0.1"], capture_output=True, text=True)
+            if client.returncode == 0:
+                break
+        else:
+            server.kill()
+            sys.exit(f"{' '.join(command)} failed:\n{client.stdout}{client.stderr}")
+    row = next(line.split() for line in client.stdout.splitlines() if line.split()[:1] == [str(size)])
+    return float(row[3]) * 8e-6 * 2**20  # its average, in MiB/s
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[4096, 65536, 8 << 20], help="multiples of 8")
+    parser.add_argument("--megabytes", type=int, default=64, help="in each run")
+    parser.add_argument("--runs", type=int, default=3)
+    arguments = parser.parse_args()
+    print(f"Soft-RoCE, no NIC. Mb/s: median of {arguments.runs} runs (range), and against the peer's best")
+    for size in arguments.sizes:
+        count = max(5, (arguments.megabytes << 20) // size)
+        messages, rates = stamped(size, count), dict[str, list[float]]()
+        for _ in range(arguments.runs):
+            for name, flags in ("polling", ""), ("events", "-e"):
+                rates.setdefault(f"ib_send_bw, {name}", []).append(time_ib_send_bw(size, count, flags))
+            for operation in OPERATIONS:
+                rates.setdefault(f"gpupkt, {operation}", []).append(time_gpupkt(messages, operation))
+        best = max(statistics.median(runs) for name, runs in rates.items() if name.startswith("ib_send_bw"))
+        for name, runs in rates.items():
+            median, span = statistics.median(runs), f"({min(runs):.0f} to {max(runs):.0f})"
+            print(f"{size:>9,} B  {name:<20}{median:6.0f} {span:<16}{median / best:5.0%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

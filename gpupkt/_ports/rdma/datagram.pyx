@@ -1,0 +1,195 @@
+"""Receives and sends on a raw Ethernet or UD queue pair, with one slot for each packet."""
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from gpupkt._engine.batch cimport LINK_ETHERNET, LINK_MESSAGE, Batch, append
+from gpupkt._engine.clock cimport wall_ns
+from gpupkt._engine.port cimport REFUSED, Sink
+from gpupkt._ports.rdma.source cimport CHAIN, VerbsSource, whole_lines
+from gpupkt.ibverbs cimport _verbs as c
+from gpupkt.ibverbs._memory cimport MemoryRegion
+from gpupkt.ibverbs._queue_pair cimport Destination, QueuePair
+
+import numpy as np
+
+from gpupkt._errors import RunError
+from gpupkt.ibverbs._errors import failure
+
+cdef enum:
+    ROUTING_HEADER = 40  # what a device puts before a datagram
+    ETHERNET_HEADER = 14
+    SHORTEST_FRAME = 60
+
+cdef enum:
+    TOO_BIG
+    TOO_SHORT
+    NOT_ETHERNET
+
+
+def slot_size(longest, bint raw):
+    """Packets start on a cache line, so a datagram's routing header takes a line of its own."""
+    return whole_lines(longest) + (0 if raw else whole_lines(ROUTING_HEADER))
+
+
+cdef class DatagramSource(VerbsSource):
+    """A packet's handle is its slot, which is posted again when it comes back."""
+
+    cdef QueuePair pair
+    cdef size_t slot, start  # a slot's size, and the offset of its packet
+    cdef uint32_t key, header, longest
+    cdef int link_type, fault
+
+    def __init__(self, QueuePair pair, buffers, MemoryRegion region, uint32_t longest):
+        super().__init__(buffers)
+        raw = pair.kind == "raw"
+        self.pair, self.key, self.longest, self.slot = pair, region.lkey, longest, slot_size(longest, raw)
+        self.header, self.link_type = 0 if raw else ROUTING_HEADER, LINK_ETHERNET if raw else LINK_MESSAGE
+        self.start = self.slot - whole_lines(longest)
+        self.live, self.lendable = True, pair.depth // 2
+        cdef uint64_t[::1] slots = np.arange(pair.depth, dtype=np.uint64)
+        self.post(&slots[0], pair.depth)
+
+    cdef int post(self, uint64_t* slots, int count) except -1 nogil:
+        cdef c.ibv_recv_wr chain[CHAIN]
+        cdef c.ibv_recv_wr* refused
+        cdef c.ibv_sge pieces[CHAIN]
+        cdef uint64_t first = <uint64_t>self.base + self.start - self.header
+        cdef int i, size, code
+        while count and not self.fault:
+            size = min(count, CHAIN)
+            for i in range(size):
+                pieces[i] = c.ibv_sge(first + slots[i] * self.slot, self.header + self.longest, self.key)
+                chain[i] = c.ibv_recv_wr(slots[i], &chain[i] + 1, &pieces[i], 1)
+            chain[size - 1].next = NULL
+            code = c.ibv_post_recv(self.pair.qp, chain, &refused)
+            if code:
+                with gil:
+                    raise failure(code, f"give receive buffers to {self.pair.domain.device.name}")
+            slots, count = slots + size, count - size
+        return 0
+
+    cdef int receive(self, Batch* batch, int limit) except -1 nogil:
+        cdef c.ibv_wc done[CHAIN]
+        cdef uint8_t* data
+        cdef uint32_t length
+        cdef int i, before = batch.count
+        if self.fault:
+            with gil:
+                raise self.error()
+        cdef int count = self.pair.receive_queue.take(done, min(limit, CHAIN))
+        if count:
+            self.last_arrival = wall_ns()
+        for i in range(count):
+            if done[i].status != c.IBV_WC_SUCCESS:
+                self.fault = done[i].status
+                self.lost += self.fault == c.IBV_WC_LOC_LEN_ERR
+                break
+            data, length = self.base + done[i].wr_id * self.slot + self.start, done[i].byte_len - self.header
+            append(batch, done[i].wr_id, data, length, length, self.last_arrival, self.link_type)
+        return batch.count - before
+
+    cdef error(self):
+        cause = c.ibv_wc_status_str(self.fault).decode()
+        if self.fault == c.IBV_WC_LOC_LEN_ERR:
+            cause = f"a packet was longer than {self.longest:,} bytes; raise the mtu option"
+        return RunError(f"{self.pair.domain.device.name} stopped receiving: {cause}")
+
+    cdef int release(self, Batch* batch) except -1 nogil:
+        return self.post(batch.handle, batch.count)
+
+    cdef void idle(self) noexcept nogil:
+        self.rest(self.pair.receive_queue)
+
+    def abandon(self):
+        """Counts what has landed but was not received as missed."""
+        cdef c.ibv_wc done
+        while c.ibv_poll_cq(self.pair.receive_queue.cq, 1, &done) > 0:
+            self.lost += done.status == c.IBV_WC_SUCCESS
+
+
+cdef class DatagramSink(Sink):
+    """Copies packets to slots in turn. Only the last of a chain reports its completion."""
+
+    cdef QueuePair pair
+    cdef Destination destination
+    cdef uint64_t address, sent, completed
+    cdef uint32_t key, longest
+    cdef uint32_t[::1] lengths
+    cdef str name
+    cdef list warnings
+    cdef bint warned
+
+    def __init__(
+        self, QueuePair pair, MemoryRegion region, uint32_t longest, Destination destination, str name,
+        list warnings,
+    ):
+        self.pair, self.destination, self.name, self.warnings = pair, destination, name, warnings
+        self.address, self.key, self.longest = region.address, region.lkey, longest
+        self.lengths = np.zeros(pair.depth, np.uint32)
+        self.live, self.reasons = True, ["too_big", "too_short", "not_ethernet"]
+
+    cdef int objection(self, Batch* batch, int index) noexcept nogil:
+        """The reason why a packet cannot be sent, or -1."""
+        if self.destination is None and batch.link_type[index] != LINK_ETHERNET:
+            return NOT_ETHERNET
+        if self.destination is None and batch.length[index] < ETHERNET_HEADER:
+            return TOO_SHORT
+        return TOO_BIG if batch.length[index] > self.longest else -1
+
+    cdef int send(self, Batch* batch, int first) except -1 nogil:
+        cdef c.ibv_send_wr chain[CHAIN]
+        cdef c.ibv_send_wr* refused = chain
+        cdef c.ibv_sge pieces[CHAIN]
+        cdef uint8_t* data
+        cdef uint32_t length
+        cdef int64_t slot
+        cdef int code, count = 0
+        self.refusal = self.objection(batch, first)
+        if self.refusal >= 0:
+            if self.refusal == TOO_BIG and not self.warned:
+                with gil:
+                    self.warned = True
+                    self.warnings.append(f"{self.name} dropped packets longer than {self.longest:,} bytes")
+            return REFUSED
+        cdef int room = min(self.pair.depth - self.flush(), batch.count - first, CHAIN)
+        while count < room and self.objection(batch, first + count) < 0:
+            slot = (self.sent + count) % self.pair.depth
+            data = <uint8_t*>self.address + slot * whole_lines(self.longest)
+            length = self.lengths[slot] = batch.length[first + count]
+            memcpy(data, batch.data[first + count], length)
+            memset(&chain[count], 0, sizeof(chain[0]))
+            if self.destination is not None:
+                self.destination.address(&chain[count])
+            elif length < SHORTEST_FRAME:  # the wire pads it anyway, and mlx5 refuses the very shortest
+                memset(data + length, 0, SHORTEST_FRAME - length)
+                length = SHORTEST_FRAME
+            pieces[count] = c.ibv_sge(<uint64_t>data, length, self.key)
+            chain[count].sg_list, chain[count].num_sge = &pieces[count], length > 0
+            chain[count].opcode, chain[count].next = c.IBV_WR_SEND, &chain[count] + 1
+            count += 1
+        if count:
+            chain[count - 1].next, chain[count - 1].send_flags = NULL, c.IBV_SEND_SIGNALED
+            chain[count - 1].wr_id = self.sent + count
+            code = c.ibv_post_send(self.pair.qp, chain, &refused)
+            if code:
+                with gil:
+                    raise failure(code, f"send on {self.name}")
+            self.sent += count
+        return count
+
+    cdef int flush(self) except -1 nogil:
+        cdef c.ibv_wc done[CHAIN]
+        cdef int i
+        if self.sent != self.completed:
+            for i in range(self.pair.send_queue.take(done, CHAIN)):
+                if done[i].status != c.IBV_WC_SUCCESS:
+                    with gil:
+                        cause = c.ibv_wc_status_str(done[i].status).decode()
+                        raise RunError(f"{self.name} stopped sending: {cause}")
+                self.completed = done[i].wr_id
+        return self.sent - self.completed
+
+    def unsent(self):
+        slots = np.arange(self.completed, self.sent) % self.pair.depth
+        return len(slots), int(np.asarray(self.lengths)[slots].sum())

@@ -1,0 +1,73 @@
+from cpython.pythread cimport PyThread_type_lock
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+
+from gpupkt._engine.batch cimport Batch
+from gpupkt.ibverbs._completion cimport CompletionQueue
+from gpupkt.ibverbs._verbs cimport ibv_qp, ibv_send_wr
+
+
+# Memory at either end. Positions in a ring count bytes since the connection began, and never wrap.
+cdef struct Ring:
+    uint64_t address, size
+    uint32_t key
+    uint64_t head, tail
+
+
+cdef struct Message:
+    uint64_t position
+    uint32_t length
+
+
+cdef struct Status:
+    uint64_t credit  # receives posted
+    uint64_t tail  # of the receiving ring
+    uint64_t landed  # messages that are whole in that ring
+    uint64_t leaving  # 1 before an orderly disconnection
+    uint64_t check
+
+
+cdef class Link:
+    cdef PyThread_type_lock lock
+    cdef int depth
+    cdef uint32_t max_size
+    cdef Message* incoming  # both by message number modulo `depth`
+    cdef Message* outgoing
+
+    # One connection. All that follows is set anew for the next.
+    cdef ibv_qp* qp
+    cdef CompletionQueue queue
+    cdef bint plain  # the peer is not gpupkt
+    cdef int sends_by, receives_by
+    cdef uint32_t longest  # that may be sent
+    cdef long outstanding  # requests of every kind
+    cdef readonly bint broken
+    cdef int fault
+    cdef public bint unjudged  # messages were lost, and whether that ends the run is not decided yet
+
+    cdef Ring ring, peer_outbox
+    cdef uint64_t window, posted, announced, landed, lent, released
+
+    cdef Ring outbox, peer_ring
+    cdef uint64_t sent, completed, confirmed
+    cdef bint blocked  # a message found no room, and none has been made since
+
+    cdef Ring mailbox, peer_mailbox
+    cdef Status told, heard
+    cdef bint telling, must_tell, leaving
+
+    # Totals over all connections.
+    cdef readonly uint64_t lost_packets, lost_bytes, lost_incoming
+
+    cdef void acquire(self) noexcept nogil
+    cdef void let_go(self) noexcept nogil
+    cdef void progress(self) noexcept nogil
+    cdef void arrive(self, uint32_t length) noexcept nogil
+    cdef void fetch(self, uint64_t first) noexcept nogil
+    cdef void offer(self) noexcept nogil
+    cdef void listen(self) noexcept nogil
+    cdef void tell(self) noexcept nogil
+    cdef int post(self, ibv_send_wr* chain, int count) noexcept nogil
+    cdef void fail(self, int fault) noexcept nogil
+    cdef int lend(self, Batch* batch, int limit, int64_t now) noexcept nogil
+    cdef void take_back(self, uint64_t last) noexcept nogil
+    cdef int send(self, Batch* batch, int first) noexcept nogil

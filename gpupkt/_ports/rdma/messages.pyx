@@ -1,0 +1,101 @@
+"""A link as the engine's source and sink."""
+
+from libc.stdint cimport int64_t
+
+from gpupkt._engine.batch cimport Batch
+from gpupkt._engine.clock cimport sleep_ns, wall_ns
+from gpupkt._engine.port cimport END, REFUSED, Sink
+from gpupkt._ports.rdma.link cimport Link
+from gpupkt._ports.rdma.source cimport VerbsSource
+
+
+cdef class MessageSource(VerbsSource):
+    cdef Link link
+    cdef bint ended, abandoned
+    cdef object error
+
+    def __init__(self, Link link, buffers):
+        super().__init__(buffers)
+        self.link = link
+
+    def end(self, error):
+        """No more will land. After the last message the source ends, or raises this error."""
+        self.error, self.ended = error, True
+
+    cdef int receive(self, Batch* batch, int limit) except -1 nogil:
+        cdef bint ended = self.ended
+        cdef int64_t now = wall_ns()
+        self.link.acquire()
+        self.link.progress()
+        cdef int count = self.link.lend(batch, limit, now)
+        ended &= self.link.lent == self.link.landed
+        self.link.let_go()
+        if count:
+            self.last_arrival = now
+        if count or not ended:
+            return count
+        with gil:
+            if self.error:
+                raise self.error
+        return END
+
+    cdef int release(self, Batch* batch) except -1 nogil:
+        self.link.acquire()
+        self.link.take_back(batch.handle[batch.count - 1])
+        self.link.let_go()
+        return 0
+
+    cdef void idle(self) noexcept nogil:
+        if self.link.qp:  # its queue lasts until the port closes, even if the connection ends meanwhile
+            self.rest(self.link.queue)
+        else:
+            sleep_ns(1_000_000)
+
+    def missed(self):
+        return self.link.lost_incoming + (self.link.unread if self.abandoned else 0)
+
+    def abandon(self):
+        """From here on, what has landed but was not received counts as missed."""
+        self.abandoned = True
+
+
+cdef class MessageSink(Sink):
+    cdef Link link
+    cdef object warn
+    cdef bint ended, harmless, warned
+    cdef object error
+
+    def __init__(self, Link link, warn):
+        self.link, self.warn = link, warn
+        self.live, self.reasons = True, ["too_big"]
+
+    def end(self, error, bint harmless):
+        """No more can be sent, so trying raises this error. Unless it is `harmless`, so does flushing."""
+        self.error, self.harmless, self.ended = error, harmless, True
+
+    cdef int send(self, Batch* batch, int first) except -1 nogil:
+        if self.ended:
+            with gil:
+                raise self.error
+        self.link.acquire()
+        self.link.progress()
+        cdef int count = self.link.send(batch, first)
+        self.link.let_go()
+        if count == REFUSED and not self.warned:
+            with gil:
+                self.warned = True
+                self.warn(f"dropped messages longer than {self.link.longest:,} bytes, the max_size of one end")
+        return count
+
+    cdef int flush(self) except -1 nogil:
+        self.link.acquire()
+        self.link.progress()
+        cdef int held = self.link.sent - self.link.confirmed + self.link.unjudged
+        self.link.let_go()
+        if self.ended and not self.harmless:
+            with gil:
+                raise self.error
+        return held
+
+    def unsent(self):
+        return self.link.lost_packets, self.link.lost_bytes

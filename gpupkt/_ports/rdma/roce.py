@@ -1,0 +1,86 @@
+"""`roce://HOST:PORT`: messages over a reliable connection."""
+
+from __future__ import annotations
+
+from gpupkt._errors import InputError
+from gpupkt._ports.base import Use
+from gpupkt._ports.options import Options
+from gpupkt._ports.rdma.buffers import KINDS, Buffers
+from gpupkt._ports.rdma.hello import LINE, OPERATIONS
+from gpupkt._ports.rdma.keeper import Keeper, Plan
+from gpupkt._ports.rdma.messages import MessageSink, MessageSource
+from gpupkt._ports.rdma.session import Sessions, Terms
+from gpupkt._ports.sockets.endpoint import EndpointPort
+from gpupkt.ibverbs import Listener
+
+LONGEST = 1 << 30  # mlx5's limit
+DEFAULT_LONGEST = 8 << 20
+MAX_BUFFER = 1 << 37
+SMALL_BUFFER = 2 << 20  # within the usual locked-memory limit of 8 MiB, even in both directions
+
+
+class RocePort(EndpointPort):
+    def __init__(self, target: str, options: Options) -> None:
+        super().__init__("roce", target, options)
+        self._terms = Terms(
+            options.choice("operation", None, OPERATIONS),
+            options.integer("max_size", DEFAULT_LONGEST, 1, LONGEST),
+            options.integer("depth", 1024, 1, 1 << 20),
+            options.number("timeout", 30.0, 1, 32767),
+        )
+        slot = -(-self._terms.max_size // LINE) * LINE
+        self._buffer = options.integer("buffer", max(4 * slot, SMALL_BUFFER), 2 * slot, MAX_BUFFER)
+        self._memory = options.choice("memory", "host", KINDS)
+        self._reconnect = options.flag("reconnect", False)
+        self._keepers: list[Keeper] = []
+        self._dials = False
+
+    def _open(self, use: Use) -> None:
+        if self._terms.operation and not use.send:
+            raise self._error("`operation` is for an output: an input follows its peer's")
+        self._when_full = self._when_full or "wait"
+        self._keepers, self._dials = [], not self._listens(use)
+        sources, sinks = [], []
+        try:
+            address = self._host, self._number
+            peer = address if self._dials else self._cleanup.enter_context(Listener(*address))
+            plan = Plan(self.name, peer, self._reconnect, self._warn)
+            sizes = self._memory, self._buffer, use, self._cleanup
+            for _ in range(self._queues):
+                ring = Buffers(*sizes) if use.receive else None
+                outbox = Buffers.for_sending(*sizes) if use.send else None
+                sessions = Sessions(self._terms, ring, outbox, self._cleanup)
+                if isinstance(peer, Listener) and peer.device:  # so that a failure shows before the run
+                    sessions.register(peer.device)
+                sources.append(ring and MessageSource(sessions.link, ring))
+                sinks.append(outbox and MessageSink(sessions.link, self._warn))
+                self._keepers.append(keeper := Keeper(plan, sessions, sources[-1], sinks[-1]))
+                self._cleanup.callback(keeper.stop)
+                if not self._dials:
+                    keeper.start()
+        except InputError as problem:
+            raise self._error(str(problem)) from None
+        self._sources = list(filter(None, sources))
+        if use.send:
+            self._pair_sinks(list(filter(None, sinks)), use)
+
+    def _start(self) -> None:
+        """Connecting waits until now, since a connection that closes ends the peer's run."""
+        for keeper in self._keepers if self._dials else []:
+            keeper.start()
+            if not self._reconnect:
+                keeper.wait_connected()
+
+    def _stop(self) -> None:
+        for keeper in self._keepers:
+            keeper.stop()
+
+    def _counters(self) -> dict[str, int]:
+        return {
+            "connections": sum(keeper.connections for keeper in self._keepers),
+            "broken_connections": sum(keeper.broken for keeper in self._keepers),
+        }
+
+    def _close(self) -> None:
+        self._keepers = []
+        super()._close()

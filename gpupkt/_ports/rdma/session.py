@@ -1,0 +1,103 @@
+"""Sets up and takes down the connections of one `roce://` queue. Its memory serves them all."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from gpupkt._errors import InputError
+from gpupkt._ports.rdma.buffers import Buffers
+from gpupkt._ports.rdma.hello import LINE, OPERATIONS, Hello
+from gpupkt._ports.rdma.link import MAILBOX_SIZE, Link
+from gpupkt.ibverbs import CompletionQueue, Connection, Device, MemoryRegion, ProtectionDomain, QueuePair
+
+PARTING_SECONDS = 2.0  # for a goodbye to get through, and again for the device to hand back requests
+
+
+class Terms(NamedTuple):
+    operation: str | None
+    max_size: int
+    depth: int
+    timeout: float
+
+    @property
+    def queue_depth(self) -> int:
+        """The send queue holds our messages, reads of the peer's, and a status."""
+        return 2 * self.depth + 1
+
+
+class Registration(NamedTuple):
+    """What connections on one device share."""
+
+    domain: ProtectionDomain
+    queue: CompletionQueue
+    ring: MemoryRegion | None
+    outbox: MemoryRegion | None
+
+
+class Sessions:
+    def __init__(
+        self, terms: Terms, ring: Buffers | None, outbox: Buffers | None, cleanup: contextlib.ExitStack
+    ) -> None:
+        self.link, self.terms = Link(terms.depth, terms.max_size), terms
+        self._ring, self._outbox = ring, outbox
+        self._registered: dict[str, Registration] = {}
+        self._cleanup = cleanup.enter_context(contextlib.ExitStack())
+
+    def register(self, device: Device) -> Registration:
+        if device.name not in self._registered:
+            depth, keep = self.terms.queue_depth, self._cleanup.enter_context
+            if depth > device.max_depth:
+                raise InputError(f"depth can be at most {(device.max_depth - 1) // 2:,} on {device.name}")
+            domain = keep(ProtectionDomain(device))
+            readable = self.terms.operation == "read"
+            self._registered[device.name] = Registration(
+                domain,
+                keep(CompletionQueue(device, 2 * depth)),
+                self._ring and keep(self._ring.register(domain, remote_write=True)),
+                self._outbox and keep(self._outbox.register(domain, remote_read=readable)),
+            )
+        return self._registered[device.name]
+
+    @contextlib.contextmanager
+    def running(self, connection: Connection) -> Iterator[None]:
+        """Establishes a connection and has the link use it, then closes it."""
+        with connection, contextlib.ExitStack() as stack:
+            domain, queue, ring, outbox = self.register(connection.device)
+            mailbox = stack.enter_context(MemoryRegion(domain, MAILBOX_SIZE, remote_write=True))
+            pair = QueuePair(domain, queue, depth=self.terms.queue_depth, connection=connection)
+            stack.enter_context(pair)
+            operation = OPERATIONS.index(self.terms.operation or "write")
+            head = outbox is not None, ring is not None, operation, self.terms.max_size
+            own = Hello(*head, *_offer(ring), *_offer(outbox), mailbox.address, mailbox.rkey)
+            connection.establish(own.pack(), self.terms.timeout)
+            peer = own.answer_in(connection.peer_data)
+            if not peer.status_address and self.terms.operation not in (None, "send"):
+                raise InputError(f"the peer is not gpupkt, so operation={self.terms.operation} cannot work")
+            link = self.link
+            link.attach(pair, own, peer, ring.lkey if ring else 0, outbox.lkey if outbox else 0, mailbox.lkey)
+            try:
+                yield
+            finally:
+                connection.disconnect()
+                _wait_until(lambda: not link.tend())
+                link.detach()
+
+    def say_goodbye(self) -> None:
+        def said() -> bool:
+            self.link.tend(leave=True)
+            return self.link.said_goodbye or self.link.broken
+
+        _wait_until(said)
+
+
+def _offer(region: MemoryRegion | None) -> tuple[int, int, int]:
+    return (region.address, region.rkey, region.size // LINE) if region else (0, 0, 0)
+
+
+def _wait_until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PARTING_SECONDS
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.001)

@@ -1,0 +1,25 @@
+from libc.stdint cimport int64_t, uint8_t
+
+from gpupkt._cuda.memory cimport GpuMemory
+from gpupkt._engine.memory cimport Memory
+from gpupkt._engine.port cimport Source
+from gpupkt.ibverbs._completion cimport CompletionQueue
+
+cdef enum:
+    CHAIN = 64  # requests posted, or completions polled, in one call
+
+
+cdef class VerbsSource(Source):
+    cdef object buffers
+    cdef uint8_t* base
+    cdef GpuMemory gpu
+    cdef Memory mirror  # copies of bytes on the GPU, at the same offsets
+    cdef int64_t last_arrival  # on the wall clock
+    cdef public long lost
+
+    cdef void rest(self, CompletionQueue queue) noexcept nogil
+
+
+cdef inline size_t whole_lines(size_t size) noexcept nogil:
+    """The room that a message takes in a buffer. An empty one takes some too, so that it has an address."""
+    return (size + 63 + (size == 0)) & ~<size_t>63

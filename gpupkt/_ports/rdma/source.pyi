@@ -1,0 +1,4 @@
+from gpupkt._engine.port import Source
+
+class VerbsSource(Source):
+    lost: int

@@ -1,0 +1,49 @@
+"""What the sources that a device fills have in common."""
+
+from gpupkt._engine.batch cimport Batch
+from gpupkt._engine.clock cimport sleep_ns, wall_ns
+
+cdef int64_t SPIN_NS = 50_000  # after a packet, before the worker sleeps
+cdef int64_t NAP_NS = 50_000
+cdef long WORTH_SKIPPING = 1 << 16  # a gap between packets that costs more to copy than a new copy does
+
+
+cdef class VerbsSource(Source):
+    def __init__(self, buffers):
+        self.buffers, self.base, self.gpu = buffers, <uint8_t*><size_t>buffers.region[0], buffers.gpu
+        self.on_gpu = self.gpu is not None
+        if self.on_gpu:
+            self.mirror = Memory(self.gpu.size)
+
+    cdef void rest(self, CompletionQueue queue) noexcept nogil:
+        """`idle`, for a source that this queue, if any, can wake."""
+        if 0 <= wall_ns() - self.last_arrival < SPIN_NS:
+            Source.idle(self)
+        elif queue is None:
+            sleep_ns(NAP_NS)
+        else:
+            queue.doze(1)
+
+    cdef int describe(self, Batch* batch) except -1 nogil:
+        cdef uint8_t* start
+        cdef uint8_t* end
+        cdef int i = 0
+        while self.on_gpu and i < batch.count:
+            start = end = batch.data[i]
+            if not self.base <= start < self.base + self.mirror.size:  # it has been described before
+                return 0
+            while i < batch.count and 0 <= batch.data[i] - end < WORTH_SKIPPING:
+                end = batch.data[i] + batch.length[i]
+                batch.data[i] = self.mirror.base + (batch.data[i] - self.base)
+                i += 1
+            self.gpu.copy(self.mirror.base + (start - self.base), start, end - start)
+        return 0
+
+    def regions(self):
+        return [] if self.on_gpu else [self.buffers.region]
+
+    def gpu_regions(self):
+        return [self.buffers.region] if self.on_gpu else []
+
+    def missed(self):
+        return self.lost

@@ -1,0 +1,12 @@
+from gpupkt._ports.rdma.buffers import Buffers
+from gpupkt._ports.rdma.source import VerbsSource
+from gpupkt.ibverbs import MemoryRegion, ProtectionDomain
+from gpupkt.ibverbs._handle import Handle
+
+class StridingQueue(Handle):
+    size: int
+    def __init__(self, domain: ProtectionDomain, stride: int, strides: int) -> None: ...
+
+class StridingSource(VerbsSource):
+    def __init__(self, queue: StridingQueue, buffers: Buffers, region: MemoryRegion) -> None: ...
+    def abandon(self) -> None: ...

@@ -1,0 +1,36 @@
+"""Runs the RDMA tests that need no kernel against the stand-in for a NIC in double/."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import need_module, need_program
+
+HERE = Path(__file__).parent
+SUITES = ["double", *(f"guest/test_{name}.py" for name in ("verbs", "roce", "datagrams", "rdma_contract"))]
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    need_module("gpupkt.ibverbs")
+    path = tmp_path_factory.mktemp("double") / "double.so"
+    flags = subprocess.check_output([need_program("pkg-config"), "--cflags", "libibverbs"], text=True)
+    options = f"-shared -fPIC -O1 -g -fno-strict-aliasing -Wall -Wl,-soname,libmlx5.so.1,-Bsymbolic {flags}"
+    sources = sorted((HERE / "double").glob("*.c"))
+    subprocess.run([need_program("cc"), *shlex.split(options), *sources, "-o", path, "-ldl"], check=True)
+    return path
+
+
+def test_ports_and_wrappers(library, compiled_device, tmp_path):
+    """The double must be loaded before rdma-core, so the tests have a process of their own."""
+    settings = {"LD_PRELOAD": str(library), "DOUBLE_SYSFS": str(tmp_path)}
+    if compiled_device == "cuda":
+        settings |= {"DOUBLE_USES_CUDA": "1", "GPUPKT_REQUIRE_GPU": "1"}
+    chosen = "cuda or gpu_memory" if compiled_device == "cuda" else "not cuda and not gpu_memory"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen]
+    done = subprocess.run([*command, *(HERE / suite for suite in SUITES)], env=os.environ | settings)
+    assert done.returncode == 0
