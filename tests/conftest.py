@@ -53,3 +53,9 @@ def pytest_ignore_collect(collection_path, config):
     if name in ("guest", "double") and not any(name in Path(argument).parts for argument in config.args):
         return True
     return None
+
+
+def pytest_runtest_setup(item):
+    enclosed = "DOUBLE_SYSFS" in os.environ or Path("/run/out").is_mount()
+    if item.path.parent.name in ("guest", "double") and not enclosed:
+        pytest.exit("these tests must not touch real devices: run `make test-rdma` or test_verbs_double.py")
