@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gpupkt._compiler.picks import make_pick
 from gpupkt._compiler.primitives import get_value, guarded, load, load_line, put_value, store
 from gpupkt._packet import Packet
 from gpupkt._packet.access import pack_layout
@@ -32,6 +33,8 @@ class Launch(NamedTuple):
     link_type: int
     verdict: int
     values: int  # pkt.meta between groups of stages: a row of `capacity` numbers for each name
+    picks: int  # for a stream: a row of keys and a row of lanes
+    sources: int  # and a row of the payloads' places; see picks.py
     capacity: int
     input: int
     outputs: int
@@ -47,6 +50,8 @@ class Group(NamedTuple):
     writes: bool
     values_in: int
     values_out: int
+    picks: tuple[int, ...]  # the slots of a stream's values, if this group hands packets to one
+    unread: int  # bytes at a packet's end that are not worth fetching for its stages
 
 
 def no_more_stages(pkt: Packet) -> None:
@@ -72,7 +77,7 @@ def make_step(stage: Step, index: int, following: Step) -> Step:
 
 def make_runner(steps: Step, group: Group) -> Callable[[Packet, Launch, int, int], int]:
     """A function that takes an open packet through the stages and returns its verdict."""
-    values_in, values_out = group.values_in, group.values_out
+    values_in, values_out, pick = group.values_in, group.values_out, make_pick(group.picks)
 
     def run(pkt: Packet, launch: Launch, i: int, output: int) -> int:
         pkt._input, pkt._outputs, pkt._counters = launch.input, launch.outputs, launch.counters
@@ -84,6 +89,7 @@ def make_runner(steps: Step, group: Group) -> Callable[[Packet, Launch, int, int
             return ~(pkt._stage * MAX_NAMES + pkt._reason)
         for slot in range(values_out):
             store(launch.values + 8 * (slot * launch.capacity + i), 8, get_value(pkt, slot))
+        pick(pkt, launch, i)
         return pkt._output
 
     return run
@@ -115,6 +121,13 @@ def make_mbuf_opener(layout: MbufLayout, writes: bool) -> Callable[[Packet, Laun
     """A function that opens an mbuf, given its first cache line. It returns 0, or why stages must wait."""
     packed = pack_layout(layout)
 
+    def is_shared(regions: int, segment: int, refcnt: int, flags: int) -> bool:
+        """Whether others may see a segment's bytes. In doubt it says yes, and the port looks closer."""
+        if refcnt > 1 or flags & layout.attached != layout.external:
+            return refcnt > 1 or flags & layout.attached != 0
+        holders = load(segment + layout.shinfo, 8) + layout.shinfo_refcnt
+        return not reachable(regions, holders, 2) or load(holders, 2) > 1
+
     def open_mbuf(pkt: Packet, launch: Launch, mbuf: int, line: int) -> int:
         pkt._data = pkt._head = load_line(line + layout.buf_addr, 8) + load_line(line + layout.data_off, 2)
         pkt._wire_length = load_line(line + layout.pkt_len, 4)
@@ -122,8 +135,8 @@ def make_mbuf_opener(layout: MbufLayout, writes: bool) -> Callable[[Packet, Laun
         pkt._time, pkt._link_type, pkt._layout = launch.received_at, ETHERNET, packed
         if not reachable(launch.regions, pkt._data, held):
             return ~UNREGISTERED
-        shared = load_line(line + layout.refcnt, 2) > 1
-        shared |= load_line(line + layout.ol_flags, 8) & layout.attached != 0
+        refcnt, flags = load_line(line + layout.refcnt, 2), load_line(line + layout.ol_flags, 8)
+        shared = writes and is_shared(launch.regions, mbuf, refcnt, flags)
         segment = mbuf
         for _ in range(load_line(line + layout.nb_segs, 2) - 1):
             pkt._chain = mbuf
@@ -137,10 +150,11 @@ def make_mbuf_opener(layout: MbufLayout, writes: bool) -> Callable[[Packet, Laun
             if not reachable(launch.regions, data, size):
                 return ~UNREGISTERED
             held += size
-            shared |= load(segment + layout.refcnt, 2) > 1
-            shared |= load(segment + layout.ol_flags, 8) & layout.attached != 0
+            if writes:
+                refcnt, flags = load(segment + layout.refcnt, 2), load(segment + layout.ol_flags, 8)
+                shared |= is_shared(launch.regions, segment, refcnt, flags)
         pkt._length = min(held, pkt._wire_length)  # an mbuf that overstates its length opens no more bytes
         pkt._near = min(pkt._near, pkt._length)
-        return ~SHARED if writes and shared and not launch.resume else 0
+        return ~SHARED if shared and not launch.resume else 0
 
     return open_mbuf
