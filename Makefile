@@ -53,12 +53,15 @@ test: $(call needs,test) build
 test-gpu: $(call needs,test) cuda build
 	GPUPKT_REQUIRE_GPU=1 $(PYTHON) -m pytest $(PYTEST_FLAGS)
 
-# The guest is slow and cannot write here, so its tests share one process and are byte-compiled first.
+# The guest is slow and cannot write here, so its tests share one process and are compiled before it boots.
+GUEST_ENV = NUMBA_CPU_NAME=x86-64 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 GPUPKT_NO_SKIPS=$(GPUPKT_NO_SKIPS)
+GUEST_PYTEST = $(shell $(PYTHON) -c 'import sys; print(sys.executable)') \
+	-m pytest -p pytest_timeout -p no:cacheprovider $(GUEST_TESTS)
 test-rdma: $(call needs,test) build
-	$(PYTHON) -m compileall -q gpupkt kernels apps
-	$(PYTHON) -m pytest --collect-only -qq $(GUEST_TESTS) > /dev/null
-	tools/rdma-guest --nics "GPUPKT_NO_SKIPS=$(GPUPKT_NO_SKIPS) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-		$$($(PYTHON) -c 'import sys; print(sys.executable)') -m pytest -p pytest_timeout -p no:cacheprovider $(GUEST_TESTS)"
+	$(PYTHON) -m compileall -q gpupkt kernels apps tests
+	PYTHONDONTWRITEBYTECODE= GPUPKT_CACHE=build/guest-cache $(GUEST_ENV) $(GUEST_PYTEST) --collect-only -qq
+	tools/rdma-guest --nics "cp -r build/guest-cache /run/tmp/cache; \
+		GPUPKT_CACHE=/run/tmp/cache $(GUEST_ENV) $(GUEST_PYTEST)"
 
 # mypy cannot follow setup.py's mapping of kernels/ and apps/, so it checks links laid out as installed.
 lint: $(call needs,lint)

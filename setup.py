@@ -8,12 +8,13 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
+RDMA_CORE = ["libibverbs >= 1.12", "librdmacm"]  # rdma-core 34, the first with dma-buf
 # Extensions under each path need the pkg-config packages beside it.
 SYSTEM_LIBRARIES = {
     "gpupkt/dpdk/": ["libdpdk"],
     "gpupkt/_ports/dpdk/": ["libdpdk"],
-    "gpupkt/ibverbs/": ["libibverbs", "librdmacm"],
-    "gpupkt/_ports/rdma/": ["libibverbs", "librdmacm"],
+    "gpupkt/ibverbs/": RDMA_CORE,
+    "gpupkt/_ports/rdma/": RDMA_CORE,
 }
 # Folders beside gpupkt/ that are installed inside it.
 MAPPED = {"gpupkt.kernels": "kernels", "gpupkt.apps": "apps"}

@@ -11,7 +11,10 @@ import pytest
 from support import need_module, need_program
 
 HERE = Path(__file__).parent
-SUITES = ["double", *(f"guest/test_{name}.py" for name in ("verbs", "roce", "datagrams", "rdma_contract"))]
+SUITES = [
+    "double",
+    *(f"guest/test_{name}.py" for name in ("verbs", "roce", "roce_fft", "datagrams", "rdma_contract")),
+]
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +22,7 @@ def library(tmp_path_factory):
     need_module("gpupkt.ibverbs")
     path = tmp_path_factory.mktemp("double") / "double.so"
     flags = subprocess.check_output([need_program("pkg-config"), "--cflags", "libibverbs"], text=True)
-    options = f"-shared -fPIC -O1 -g -fno-strict-aliasing -Wall -Wl,-soname,libmlx5.so.1,-Bsymbolic {flags}"
+    options = f"-std=gnu11 -shared -fPIC -O1 -fno-strict-aliasing -Wl,-soname,libmlx5.so.1,-Bsymbolic {flags}"
     sources = sorted((HERE / "double").glob("*.c"))
     subprocess.run([need_program("cc"), *shlex.split(options), *sources, "-o", path, "-ldl"], check=True)
     return path

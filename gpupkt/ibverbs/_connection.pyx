@@ -118,7 +118,7 @@ cdef class Listener(Endpoint):
         self.device = borrow_device(self.id.verbs) if self.id.verbs else None
 
     def request(self, timeout=None):
-        """The next peer's Connection, or None after `timeout` seconds. Establish it, or close it to refuse."""
+        """The next peer's Connection, to establish or to close; or None after `timeout` seconds."""
         cdef cm.rdma_cm_event event
         cdef Connection peer = Connection.__new__(Connection)
         cdef int code
@@ -201,9 +201,11 @@ cdef class Connection(Endpoint):
         elif event.event == cm.RDMA_CM_EVENT_REJECTED:
             cause = "it was refused, as when nothing listens there"
         elif -event.status in ADDRESS_REMEDIES:
-            raise InputError(f"no RDMA device has a route to {self.where}; `rdma link` lists their interfaces")
+            raise InputError(f"no RDMA device has a route to {self.where}; `rdma link` lists them")
+        elif event.status < 0:
+            cause = os.strerror(-event.status)
         else:
-            cause = os.strerror(-event.status) if event.status < 0 else cm.rdma_event_str(event.event).decode()
+            cause = cm.rdma_event_str(event.event).decode()
         self.ended = True
         raise RunError(f"cannot connect with {self.where}: {cause}")
 

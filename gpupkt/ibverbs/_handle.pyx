@@ -4,7 +4,7 @@ from gpupkt._errors import InputError
 
 
 cdef class Handle:
-    """Closing refuses new uses at once. The C object goes after all that was made from it or still uses it."""
+    """Closing refuses new uses at once. The C object outlasts all that was made from it or uses it."""
 
     def close(self):
         cdef Handle parent

@@ -55,7 +55,7 @@ cdef class Destination(Handle):
 cdef class QueuePair(Handle):
     """A send queue and a receive queue of `depth` requests each. Every request gives one completion.
 
-    "ud" and "raw" pairs are ready at once. "rc" and "uc" pairs need `connect`, or a `connection` to establish.
+    "ud" and "raw" pairs are ready at once. Others need `connect`, or a `connection` to establish.
     """
 
     def __init__(

@@ -89,7 +89,7 @@ def test_what_a_cut_cable_loses_is_counted_and_the_rest_follows():
     port, sent = number(), frames([60] * 40)
     options = "max_size=99&reconnect"
     with (
-        pytest.warns(gpupkt.PipelineWarning, match="lost its connection"),
+        pytest.warns(gpupkt.PipelineWarning, match="lost a connection"),
         Receiver(roce(port, options)) as receiver,
     ):
         sender = gpupkt.Pipeline(f"ibv:{DEVICE}", [], roce(port, options)).start(count=len(sent))

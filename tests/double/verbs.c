@@ -53,26 +53,27 @@ void leave(void *table, void *object) {
     misuse("an object was destroyed twice");
 }
 
-/* Copies as a NIC would, to and from GPU memory too. */
+#define CUDA(name, ...) ((int (*)())dlsym(cuda, name))(__VA_ARGS__)
+
+/* Copies as a NIC would, to GPU memory too. */
 void copy(void *to, const void *from, size_t size) {
-    static void *cuda;
-    enum { CONTEXT = 1, MEMORY_TYPE = 2, ON_DEVICE = 2 };
-    if (!cuda && getenv("DOUBLE_USES_CUDA")) cuda = dlopen("libcuda.so.1", RTLD_NOW);
-    if (cuda && size) {
-        int (*attribute)(void *, int, const void *) = dlsym(cuda, "cuPointerGetAttribute");
-        unsigned type = 0;
-        void *context;
-        if (!attribute(&type, MEMORY_TYPE, to) && type == ON_DEVICE) {
-            if (attribute(&context, CONTEXT, to) || ((int (*)(void *))dlsym(cuda, "cuCtxPushCurrent_v2"))(context))
-                misuse("GPU memory has no context");
-            if (((int (*)(void *, const void *, size_t))dlsym(cuda, "cuMemcpyHtoD_v2"))(to, from, size) ||
-                ((int (*)(void *))dlsym(cuda, "cuStreamSynchronize"))(NULL))
-                misuse("a copy to the GPU failed");
-            ((int (*)(void **))dlsym(cuda, "cuCtxPopCurrent_v2"))(&context);
-            return;
-        }
+    enum { MEMORY_TYPE = 2, ON_DEVICE = 2 };
+    static void *cuda, *context;
+    void *popped;
+    unsigned type = 0;
+    if (!size) return;
+    if (!cuda && getenv("DOUBLE_USES_CUDA")) {
+        cuda = dlopen("libcuda.so.1", RTLD_NOW);
+        if (!cuda || CUDA("cuInit", 0) || CUDA("cuDevicePrimaryCtxRetain", &context, 0)) abort();
     }
-    if (size) memcpy(to, from, size);
+    if (cuda) {
+        CUDA("cuCtxPushCurrent_v2", context);
+        CUDA("cuPointerGetAttribute", &type, MEMORY_TYPE, to);
+        if (type == ON_DEVICE && (CUDA("cuMemcpyHtoD_v2", to, from, size) || CUDA("cuStreamSynchronize", NULL)))
+            misuse("a copy to the GPU failed");
+        CUDA("cuCtxPopCurrent_v2", &popped);
+    }
+    if (type != ON_DEVICE) memcpy(to, from, size);
 }
 
 int may_touch(uint32_t key, uint64_t address, uint64_t size, int access) {

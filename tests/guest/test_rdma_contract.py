@@ -8,6 +8,7 @@ from port_rigs import Rig
 from rdma_support import DEVICE, HOST, INTERFACE, MTU, Peer, completions, connect, number, roce, tidy  # noqa: F401
 from socket_support import PATIENCE, wait_for
 from test_port_contract import *  # noqa: F403
+from test_port_contract import flip_ends
 
 import gpupkt
 from gpupkt import ibverbs
@@ -120,4 +121,5 @@ class Datagrams(Rig):
         return packets
 
 
+PRECOMPILED = [[flip_ends]]
 RIGS = {"roce": Roce, "ibv_ud": Datagrams}

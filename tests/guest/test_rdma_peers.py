@@ -1,8 +1,9 @@
 """The wrappers and ports against rdma-core's own programs, and against what only a kernel can do."""
 
+import concurrent.futures
 import contextlib
+import ctypes
 import ipaddress
-import os
 import resource
 import socket
 import struct
@@ -16,6 +17,8 @@ from socket_support import PATIENCE, Receiver, finished, messages, send, wait_fo
 import gpupkt
 from gpupkt import ibverbs
 from support import check_balance, need_program
+
+SYS_SETRESUID = 117
 
 
 @contextlib.contextmanager
@@ -35,26 +38,28 @@ def output_of(process):
 
 
 def test_rping_validates_what_we_read_and_write_back():
-    with ibverbs.Listener(HOST, 0) as listener:
-        with program(f"rping -c -a {HOST} -p {listener.port} -V -v -C 3 -S 5000") as rping:
-            peer, texts = Peer(listener.request(PATIENCE)), []
+    with (
+        ibverbs.Listener(HOST, 0) as listener,
+        program(f"rping -c -a {HOST} -p {listener.port} -V -v -C 3 -S 5000") as rping,
+    ):
+        peer, texts = Peer(listener.request(PATIENCE)), []
+        peer.pair.receive(peer.region, 0, 16)
+        peer.connection.establish(timeout=PATIENCE)
+        completions(peer.queue, 1)
+        for step in range(6):  # it names a buffer to be read, then one to be written
+            address, rkey, size = struct.unpack("!QII", peer.bytes_at(0, 16))
+            (peer.pair.write if step % 2 else peer.pair.read)(
+                peer.region, 64, size, address=address, rkey=rkey
+            )
+            assert completions(peer.queue, 1)[0].error is None
+            texts.append(peer.bytes_at(64, size).rstrip(b"\0").decode())
             peer.pair.receive(peer.region, 0, 16)
-            peer.connection.establish(timeout=PATIENCE)
-            completions(peer.queue, 1)
-            for step in range(6):  # it names a buffer to be read, then one to be written
-                address, rkey, size = struct.unpack("!QII", peer.bytes_at(0, 16))
-                (peer.pair.write if step % 2 else peer.pair.read)(
-                    peer.region, 64, size, address=address, rkey=rkey
-                )
-                assert completions(peer.queue, 1)[0].error is None
-                texts.append(peer.bytes_at(64, size).rstrip(b"\0").decode())
-                peer.pair.receive(peer.region, 0, 16)
-                peer.pair.send(peer.region, 16, 16)
-                completions(peer.queue, 2 if step < 5 else 1)
-            assert peer.connection.wait_disconnected(PATIENCE)
-            assert output_of(rping).splitlines() == [f"ping data: {text}" for text in texts[::2]]
-            assert texts[4].startswith("rdma-ping-2: CDEF")
-            peer.close()
+            peer.pair.send(peer.region, 16, 16)
+            completions(peer.queue, 2 if step < 5 else 1)
+        assert peer.connection.wait_disconnected(PATIENCE)
+        assert output_of(rping).splitlines() == [f"ping data: {text}" for text in texts[::2]]
+        assert texts[4].startswith("rdma-ping-2: CDEF")
+        peer.close()
 
 
 def test_ibv_rc_pingpong_plays_against_a_queue_pair():
@@ -96,7 +101,7 @@ def test_a_killed_sender_ends_the_run():
         while not len(out) and sender.poll() is None:
             receiver.wait(0.2)
         sender.kill()
-    with pytest.raises(gpupkt.RunError, match="lost its connection") as caught:
+    with pytest.raises(gpupkt.RunError, match="peer ended without closing it") as caught:
         receiver.wait(PATIENCE)
     check_balance(caught.value.report)
     assert caught.value.report.rx.packets == len(out) > 0
@@ -116,16 +121,19 @@ def test_huge_pages_and_a_listener_on_every_address():
 
 
 def test_the_locked_memory_limit_is_named():
+    def register_as_nobody():
+        """Root has no limit. Only this thread changes user, since that spoils the descriptors it has open."""
+        assert ctypes.CDLL(None).syscall(SYS_SETRESUID, -1, 65534, -1) == 0
+        ibverbs.MemoryRegion(domain, 1 << 20)
+
     limits = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     domain = ibverbs.ProtectionDomain(ibverbs.Device(DEVICE))
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (65536, limits[1]))
-    os.seteuid(65534)  # root has no limit
-    try:
-        with pytest.raises(gpupkt.InputError, match="may lock only 65,536 bytes.*ulimit -l"):
-            ibverbs.MemoryRegion(domain, 1 << 20)
-    finally:
-        os.seteuid(0)
-        resource.setrlimit(resource.RLIMIT_MEMLOCK, limits)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        problem = pool.submit(register_as_nobody).exception()
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, limits)
+    assert isinstance(problem, gpupkt.InputError)
+    assert "may lock only 65,536 bytes: raise that with `ulimit -l" in str(problem)
 
 
 @pytest.mark.parametrize(

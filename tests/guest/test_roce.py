@@ -113,6 +113,18 @@ def test_both_ends_reconnect():
         assert finished(early).tx.packets == 10
 
 
+def test_a_reconnecting_listener_outlives_a_wrong_client():
+    port = number()
+    with (
+        pytest.warns(gpupkt.PipelineWarning, match="only inputs"),
+        Receiver(roce(port, f"{SMALL}&reconnect")) as receiver,
+    ):
+        with pytest.raises(gpupkt.InputError, match="only inputs"):
+            gpupkt.Pipeline(roce(port, f"{SMALL}&mode=connect"), [], "null:").start()
+        send([b"right"], roce(port, SMALL))
+        assert receiver.take(1) == [b"right"]
+
+
 def test_a_plain_sender_is_held_back_and_its_long_message_named():
     port, sent, out = number(), messages([1000] * 30), gpupkt.Collector()
     receiver = gpupkt.Pipeline(roce(port, "max_size=1000&depth=2"), [], out).start()
@@ -172,7 +184,7 @@ def test_a_slow_stage_loses_nothing():
 
 def test_mistakes_are_named():
     port = number()
-    with pytest.raises(gpupkt.InputError, match="refused.*start the listener first"):
+    with pytest.raises(gpupkt.InputError, match=r"refused.*start the listener first"):
         send([b"x"], roce(port, SMALL))
     with pytest.raises(gpupkt.InputError, match="needs a pipeline with stages that run on a GPU"):
         gpupkt.Pipeline(roce(port, "memory=device"), [], "null:").start()

@@ -15,6 +15,10 @@ _VERSION = 1
 _FORMAT = struct.Struct("!3sB??BxIQIIQIIQI")  # 56 bytes, all that a request may carry
 
 
+class MismatchError(InputError):
+    """The two ends cannot work together."""
+
+
 class Hello(NamedTuple):
     sends: bool
     receives: bool
@@ -41,9 +45,9 @@ class Hello(NamedTuple):
         rings = [peer.ring_lines] * peer.receives + [peer.outbox_lines] * peer.sends
         too_small = any(lines * LINE < 2 * max(peer.max_size, LINE) for lines in rings)
         if version != _VERSION or peer.operation >= len(OPERATIONS) or too_small:
-            raise InputError("the peer speaks another version of gpupkt's protocol")
+            raise MismatchError("the peer speaks another version of gpupkt's protocol")
         if (self.sends and not peer.receives) or (peer.sends and not self.receives):
-            raise InputError("one end sends, but the other is not an input")
+            raise MismatchError("one end sends, but the other is not an input")
         if not (self.sends or peer.sends):
-            raise InputError("both ends are only inputs")
+            raise MismatchError("both ends are only inputs")
         return peer

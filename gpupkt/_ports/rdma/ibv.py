@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from gpupkt._errors import InputError
+from gpupkt._packet.layers import MESSAGE
 from gpupkt._ports.base import Use
 from gpupkt._ports.flows import Rule, flow_rules, parse_rules
 from gpupkt._ports.options import Options
@@ -18,7 +19,6 @@ from gpupkt._ports.rdma.datagram import DatagramSink, DatagramSource, slot_size
 from gpupkt._ports.rdma.steering import Flow
 from gpupkt._ports.rdma.striding import StridingQueue, StridingSource
 from gpupkt._ports.sockets.base import SocketPort, interface_name
-from gpupkt._ports.sockets.endpoint import LINK_MESSAGE
 from gpupkt._ports.sockets.multicast import join_group
 from gpupkt.ibverbs import CompletionQueue, Destination, Device, PortInfo, ProtectionDomain, QueuePair
 from gpupkt.ibverbs._queue_pair import DEFAULT_QKEY, MAX_QKEY, MULTICAST
@@ -69,7 +69,7 @@ class VerbsPort(SocketPort):
             raise options.error(f"no flow rule leads to queue {min(idle)}; give one queue={min(idle)}")
 
     def _read_datagram_options(self, options: Options) -> None:
-        self._messages, self._link_type = True, LINK_MESSAGE
+        self._messages, self._link_type = True, MESSAGE
         self._to = options.get("to", None, ipaddress.ip_address)
         self._peer = options.integer("qp", None, 0, MULTICAST - 1)
         self._qkey = options.integer("qkey", DEFAULT_QKEY, 0, MAX_QKEY)

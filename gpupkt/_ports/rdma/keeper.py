@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpupkt._errors import Error, InputError, RunError
+from gpupkt._ports.rdma.hello import MismatchError
 from gpupkt._ports.rdma.messages import MessageSink, MessageSource
-from gpupkt._ports.rdma.session import Sessions
+from gpupkt._ports.rdma.session import NoConnectionError, Sessions, attempting
 from gpupkt.ibverbs import Connection, Listener
 
 TICK_SECONDS = 0.05
@@ -71,37 +72,43 @@ class Keeper:
 
     def _attempt(self) -> None:
         """Serves one connection, if one can be had now."""
-        plan, before = self._plan, self.connections
+        plan, failure = self._plan, None
         try:
-            if isinstance(plan.peer, Listener):
-                connection = plan.peer.request(TICK_SECONDS)
-            else:
-                connection = Connection(*plan.peer, self._sessions.terms.timeout)
-            if connection:
-                self._serve(connection)
-        except RunError as problem:
-            if self.connections > before:
-                self.broken += 1
-                if not plan.reconnect:
-                    raise
-                if self.broken <= MOST_WARNINGS:
-                    plan.warn(str(problem))
-            elif plan.reconnect or isinstance(plan.peer, Listener):
-                self._stopping.wait(RETRY_SECONDS)
-            else:
+            if connection := self._find_peer():
+                failure = self._serve(connection)
+        except NoConnectionError as problem:
+            if not plan.reconnect and not isinstance(plan.peer, Listener):
                 raise InputError(f"{problem}; start the listener first, or add ?reconnect to wait") from None
+            self._stopping.wait(RETRY_SECONDS)
+        except MismatchError as problem:
+            if not (plan.reconnect and isinstance(plan.peer, Listener)):  # a server outlives a wrong client
+                raise InputError(str(problem)) from None
+            failure = str(problem)
+        if failure:
+            self.broken += 1
+            if not plan.reconnect:
+                raise RunError(f"lost its connection: {failure}")
+            if self.broken <= MOST_WARNINGS:
+                plan.warn(f"lost a connection: {failure}")
 
-    def _serve(self, connection: Connection) -> None:
+    def _find_peer(self) -> Connection | None:
+        if isinstance(self._plan.peer, Listener):
+            return self._plan.peer.request(TICK_SECONDS)
+        with attempting():
+            return Connection(*self._plan.peer, self._sessions.terms.timeout)
+
+    def _serve(self, connection: Connection) -> str | None:
+        """Returns why the connection ended, unless that was in good order."""
         with self._sessions.running(connection):
             self.connections += 1
             self._settled.set()
             silence = self._watch(connection)
             if self._stopping.is_set():
-                self._sessions.say_goodbye()
-                return
-        if silence or not self._link.peer_said_goodbye:
-            cause = silence or self._link.trouble or "the peer ended without closing it"
-            raise RunError(f"lost its connection: {cause}")
+                self._sessions.say_goodbye(connection)
+                return None
+        if silence or self._link.peer_said_goodbye:
+            return silence
+        return self._link.trouble or "the peer ended without closing it"
 
     def _watch(self, connection: Connection) -> str | None:
         """Waits for the end of the connection or the run. Returns a cause only if the peer takes nothing."""

@@ -193,7 +193,8 @@ cdef class Link:
                 if done[i].status != c.IBV_WC_SUCCESS:
                     self.fail(done[i].status)
                 elif done[i].wr_id == RECEIVE:
-                    self.arrive(done[i].byte_len if self.receives_by == BY_SEND else c.be32toh(done[i].imm_data))
+                    by_send = self.receives_by == BY_SEND
+                    self.arrive(done[i].byte_len if by_send else c.be32toh(done[i].imm_data))
                 elif done[i].wr_id == MESSAGE:
                     self.completed += 1
                 elif done[i].wr_id == FETCH:

@@ -84,7 +84,7 @@ cdef class MessageSink(Sink):
         if count == REFUSED and not self.warned:
             with gil:
                 self.warned = True
-                self.warn(f"dropped messages longer than {self.link.longest:,} bytes, the max_size of one end")
+                self.warn(f"dropped messages longer than {self.link.longest:,} bytes, one end's max_size")
         return count
 
     cdef int flush(self) except -1 nogil:

@@ -7,13 +7,25 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from gpupkt._errors import InputError
+from gpupkt._errors import InputError, RunError
 from gpupkt._ports.rdma.buffers import Buffers
-from gpupkt._ports.rdma.hello import LINE, OPERATIONS, Hello
+from gpupkt._ports.rdma.hello import LINE, OPERATIONS, Hello, MismatchError
 from gpupkt._ports.rdma.link import MAILBOX_SIZE, Link
 from gpupkt.ibverbs import CompletionQueue, Connection, Device, MemoryRegion, ProtectionDomain, QueuePair
 
 PARTING_SECONDS = 2.0  # for a goodbye to get through, and again for the device to hand back requests
+
+
+class NoConnectionError(RunError):
+    """An attempt to connect failed, and another might not."""
+
+
+@contextlib.contextmanager
+def attempting() -> Iterator[None]:
+    try:
+        yield
+    except RunError as problem:
+        raise NoConnectionError(str(problem)) from None
 
 
 class Terms(NamedTuple):
@@ -72,10 +84,13 @@ class Sessions:
             operation = OPERATIONS.index(self.terms.operation or "write")
             head = outbox is not None, ring is not None, operation, self.terms.max_size
             own = Hello(*head, *_offer(ring), *_offer(outbox), mailbox.address, mailbox.rkey)
-            connection.establish(own.pack(), self.terms.timeout)
+            with attempting():
+                connection.establish(own.pack(), self.terms.timeout)
             peer = own.answer_in(connection.peer_data)
             if not peer.status_address and self.terms.operation not in (None, "send"):
-                raise InputError(f"the peer is not gpupkt, so operation={self.terms.operation} cannot work")
+                raise MismatchError(
+                    f"the peer is not gpupkt, so operation={self.terms.operation} cannot work"
+                )
             link = self.link
             link.attach(pair, own, peer, ring.lkey if ring else 0, outbox.lkey if outbox else 0, mailbox.lkey)
             try:
@@ -85,10 +100,10 @@ class Sessions:
                 _wait_until(lambda: not link.tend())
                 link.detach()
 
-    def say_goodbye(self) -> None:
+    def say_goodbye(self, connection: Connection) -> None:
         def said() -> bool:
             self.link.tend(leave=True)
-            return self.link.said_goodbye or self.link.broken
+            return self.link.said_goodbye or self.link.broken or connection.wait_disconnected(0)
 
         _wait_until(said)
 

@@ -82,10 +82,11 @@ cdef class Flow(Handle):
 
     def __init__(self, Handle target not None, rule, uint8_t port):
         cdef ibv_flow_attr head
+        cdef ibv_qp* qp
         cdef int code
         self.begin((target,))
-        cdef ibv_qp* qp = (<QueuePair>target).qp if isinstance(target, QueuePair) else (<StridingQueue?>target).qp
-        # A catch-all is an Ethernet layer that masks everything, since the other kinds of rule have no priority.
+        qp = (<QueuePair>target).qp if isinstance(target, QueuePair) else (<StridingQueue?>target).qp
+        # A catch-all is an Ethernet layer with an empty mask, since the other kinds of rule have no priority.
         layers = [ethernet(rule)]
         if rule.ip_version:
             layers.append(ipv4(rule) if rule.ip_version == 4 else ipv6(rule))

@@ -44,7 +44,7 @@ def function(name):
     try:
         return ctypes.cast(getattr(ctypes.CDLL("libmlx5.so.1"), name), ctypes.c_void_p).value
     except (OSError, AttributeError) as problem:
-        raise InputError(f"multi_packet needs libmlx5, from the package ibverbs-providers: {problem}") from None
+        raise InputError(f"multi_packet needs libmlx5, from ibverbs-providers: {problem}") from None
 
 
 cdef mlx5.mlx5dv_context abilities(Device device) except *:
