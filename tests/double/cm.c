@@ -57,7 +57,8 @@ struct rdma_event_channel *rdma_create_event_channel(void) {
 
 void rdma_destroy_event_channel(struct rdma_event_channel *channel) {
     LOCKED;
-    EACH(id, ids) if (id->public.channel == channel) rdma_destroy_id(&id->public); /* requests never taken */
+    EACH (id, ids)
+        if (id->public.channel == channel) rdma_destroy_id(&id->public); /* requests never taken */
     close(channel->fd);
     leave(channels, channel);
 }
@@ -74,7 +75,8 @@ int rdma_get_cm_event(struct rdma_event_channel *public, struct rdma_cm_event **
 
 int rdma_ack_cm_event(struct rdma_cm_event *event) { return free(event), 0; }
 
-int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **out, void *owner, enum rdma_port_space space) {
+int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **out, void *owner,
+                   enum rdma_port_space space) {
     LOCKED;
     struct id *id = calloc(1, sizeof *id);
     id->public = (struct rdma_cm_id){.verbs = &device.context, .channel = channel, .port_num = 1};
@@ -87,10 +89,14 @@ int rdma_destroy_id(struct rdma_cm_id *id) {
     return part((struct id *)id), leave(ids, id), 0;
 }
 
-int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel) { LOCKED; return id->channel = channel, 0; }
+int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel) {
+    LOCKED;
+    return id->channel = channel, 0;
+}
 
 static struct id *listener_on(uint16_t port) {
-    EACH(id, ids) if (id->listening && id->port == port) return id;
+    EACH (id, ids)
+        if (id->listening && id->port == port) return id;
     return NULL;
 }
 
@@ -103,7 +109,10 @@ int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *address) {
 }
 
 __be16 rdma_get_src_port(struct rdma_cm_id *id) { return ((struct id *)id)->port; }
-int rdma_listen(struct rdma_cm_id *id, int backlog) { LOCKED; return ((struct id *)id)->listening = 1, 0; }
+int rdma_listen(struct rdma_cm_id *id, int backlog) {
+    LOCKED;
+    return ((struct id *)id)->listening = 1, 0;
+}
 
 int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *source, struct sockaddr *to, int milliseconds) {
     LOCKED;
@@ -121,7 +130,10 @@ int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
     return id->qp->state = IBV_QPS_INIT, 0;
 }
 
-void rdma_destroy_qp(struct rdma_cm_id *id) { LOCKED; ibv_destroy_qp(id->qp), id->qp = NULL; }
+void rdma_destroy_qp(struct rdma_cm_id *id) {
+    LOCKED;
+    ibv_destroy_qp(id->qp), id->qp = NULL;
+}
 
 int rdma_connect(struct rdma_cm_id *public, struct rdma_conn_param *terms) {
     LOCKED;
@@ -154,5 +166,6 @@ int rdma_disconnect(struct rdma_cm_id *id) {
 /* As when a cable is pulled: no end is told, and whatever they send from now on goes unanswered. */
 void double_cut_connections(void) {
     LOCKED;
-    EACH(id, ids) if (id->established && id->public.qp) ((struct qp *)id->public.qp)->peer = 0, id->peer = NULL;
+    EACH (id, ids)
+        if (id->established && id->public.qp) ((struct qp *)id->public.qp)->peer = 0, id->peer = NULL;
 }

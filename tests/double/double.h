@@ -21,7 +21,7 @@
 extern pthread_mutex_t big_lock;
 static inline void unlock(int *unused) { pthread_mutex_unlock(&big_lock); }
 #define LOCKED __attribute__((cleanup(unlock))) int held = pthread_mutex_lock(&big_lock)
-#define EACH(item, table) \
+#define EACH(item, table)             \
     for (int at = 0; at < MOST; at++) \
         for (__typeof__(*table) item = table[at]; item; item = NULL)
 
@@ -36,6 +36,11 @@ struct cq {
     int armed;
     struct mlx5dv_cq direct; /* its buffer is there only under a multi-packet queue */
     uint32_t doorbell[2];
+};
+
+struct ah {
+    struct ibv_ah public;
+    union ibv_gid gid;
 };
 
 struct work {
@@ -68,4 +73,5 @@ int may_touch(uint32_t key, uint64_t address, uint64_t size, int access);
 int land(struct qp *qp, const void *data, uint32_t size, uint32_t skip, struct ibv_wc completion);
 void break_pair(struct qp *qp);
 void transmit(const void *frame, uint32_t size);
+void add_transfer_calls(void);
 void add_ethernet_calls(void);

@@ -15,17 +15,23 @@ int double_wire = -1; /* a file that gets each frame sent, after its length */
 void transmit(const void *frame, uint32_t size) {
     if (size < 18) misuse("mlx5 wants 18 bytes of every frame inline");
     uint32_t prefix = htobe32(size);
-    if (double_wire >= 0 && (write(double_wire, &prefix, 4) < 4 || write(double_wire, frame, size) < size)) abort();
+    if (double_wire >= 0 && (write(double_wire, &prefix, 4) < 4 || write(double_wire, frame, size) < size))
+        abort();
 }
 
 static size_t size_of(enum ibv_flow_spec_type type) {
     switch (type) {
-    case IBV_FLOW_SPEC_ETH: return sizeof(struct ibv_flow_spec_eth);
-    case IBV_FLOW_SPEC_IPV4: return sizeof(struct ibv_flow_spec_ipv4);
-    case IBV_FLOW_SPEC_IPV6: return sizeof(struct ibv_flow_spec_ipv6);
-    case IBV_FLOW_SPEC_TCP:
-    case IBV_FLOW_SPEC_UDP: return sizeof(struct ibv_flow_spec_tcp_udp);
-    default: return 0;
+        case IBV_FLOW_SPEC_ETH:
+            return sizeof(struct ibv_flow_spec_eth);
+        case IBV_FLOW_SPEC_IPV4:
+            return sizeof(struct ibv_flow_spec_ipv4);
+        case IBV_FLOW_SPEC_IPV6:
+            return sizeof(struct ibv_flow_spec_ipv6);
+        case IBV_FLOW_SPEC_TCP:
+        case IBV_FLOW_SPEC_UDP:
+            return sizeof(struct ibv_flow_spec_tcp_udp);
+        default:
+            return 0;
     }
 }
 
@@ -48,14 +54,18 @@ static struct ibv_flow *create_flow(struct ibv_qp *qp, struct ibv_flow_attr *rul
     return flow->qp->users++, enter(flows, flow), &flow->public;
 }
 
-static int destroy_flow(struct ibv_flow *flow) { LOCKED; return ((struct flow *)flow)->qp->users--, leave(flows, flow), 0; }
+static int destroy_flow(struct ibv_flow *flow) {
+    LOCKED;
+    return ((struct flow *)flow)->qp->users--, leave(flows, flow), 0;
+}
 
 static int same(const void *bytes, const void *value, const void *mask, size_t size) {
     for (size_t i = 0; i < size; i++)
         if ((((uint8_t *)bytes)[i] ^ ((uint8_t *)value)[i]) & ((uint8_t *)mask)[i]) return 0;
     return 1;
 }
-#define SAME(bytes, layer, field) same(bytes, &(layer).val.field, &(layer).mask.field, sizeof (layer).val.field)
+#define SAME(bytes, layer, field) \
+    same(bytes, &(layer).val.field, &(layer).mask.field, sizeof(layer).val.field)
 
 static int matches(struct ibv_flow_attr *rule, const uint8_t *frame) {
     int tagged = frame[12] == 0x81 && frame[13] == 0;
@@ -82,12 +92,14 @@ static int matches(struct ibv_flow_attr *rule, const uint8_t *frame) {
 static void report_strides(struct wq *wq, uint32_t strides, uint32_t length, int filler) {
     struct cq *cq = (struct cq *)wq->public.cq;
     struct mlx5dv_cq *ring = &cq->direct;
-    if (((cq->head - be32toh(cq->doorbell[0])) & 0xffffff) >= ring->cqe_cnt) misuse("a completion queue overflowed");
+    if (((cq->head - be32toh(cq->doorbell[0])) & 0xffffff) >= ring->cqe_cnt)
+        misuse("a completion queue overflowed");
     struct mlx5_cqe64 *entry = ring->buf + cq->head % ring->cqe_cnt * ring->cqe_size + ring->cqe_size - 64;
     entry->byte_cnt = htobe32((uint32_t)filler << 31 | strides << 16 | length);
     entry->wqe_id = htobe16(wq->block);
     entry->wqe_counter = htobe16(wq->next_stride);
-    __atomic_store_n(&entry->op_own, MLX5_CQE_RESP_SEND << 4 | (cq->head++ / ring->cqe_cnt & 1), __ATOMIC_RELEASE);
+    __atomic_store_n(&entry->op_own, MLX5_CQE_RESP_SEND << 4 | (cq->head++ / ring->cqe_cnt & 1),
+                     __ATOMIC_RELEASE);
     wq->next_stride += strides;
     if (wq->next_stride == wq->strides) wq->next_stride = 0, wq->block++;
     double_fillers += filler;
@@ -101,7 +113,8 @@ static int land_in_strides(struct wq *wq, const void *frame, uint32_t size) {
     if (!posted || wq->public.state != IBV_WQS_RDY) return -1;
     struct mlx5_mprq_wqe *block = wq->direct.buf + wq->block % wq->direct.wqe_cnt * wq->direct.stride;
     uint64_t address = be64toh(block->dseg.addr), bytes = be32toh(block->dseg.byte_count);
-    if (bytes != wq->stride * wq->strides || !may_touch(be32toh(block->dseg.lkey), address, bytes, IBV_ACCESS_LOCAL_WRITE))
+    if (bytes != wq->stride * wq->strides ||
+        !may_touch(be32toh(block->dseg.lkey), address, bytes, IBV_ACCESS_LOCAL_WRITE))
         return misuse("a block is of the wrong size, or not registered"), 1;
     copy((char *)address + wq->next_stride * wq->stride, frame, size);
     return report_strides(wq, strides, size, 0), 0;
@@ -111,16 +124,19 @@ static int land_in_strides(struct wq *wq, const void *frame, uint32_t size) {
 int double_arrive(const uint8_t *frame, uint32_t size) {
     LOCKED;
     struct flow *best = NULL;
-    EACH(flow, flows) if (matches(&flow->rule, frame) && (!best || flow->rule.priority < best->rule.priority)) best = flow;
+    EACH (flow, flows)
+        if (matches(&flow->rule, frame) && (!best || flow->rule.priority < best->rule.priority)) best = flow;
     if (!best) return -2;
-    return best->qp->wq ? land_in_strides(best->qp->wq, frame, size) : land(best->qp, frame, size, 0, (struct ibv_wc){});
+    return best->qp->wq ? land_in_strides(best->qp->wq, frame, size)
+                        : land(best->qp, frame, size, 0, (struct ibv_wc){});
 }
 
 bool mlx5dv_is_supported(struct ibv_device *which) { return true; }
 
 int mlx5dv_query_device(struct ibv_context *context, struct mlx5dv_context *out) {
     out->comp_mask &= MLX5DV_CONTEXT_MASK_STRIDING_RQ;
-    if (out->comp_mask) out->striding_rq_caps = (struct mlx5dv_striding_rq_caps){6, 13, 9, 16, 1 << IBV_QPT_RAW_PACKET};
+    if (out->comp_mask)
+        out->striding_rq_caps = (struct mlx5dv_striding_rq_caps){6, 13, 9, 16, 1 << IBV_QPT_RAW_PACKET};
     return 0;
 }
 
@@ -137,7 +153,8 @@ struct ibv_wq *mlx5dv_create_wq(struct ibv_context *context, struct ibv_wq_init_
     wq->stride = 1 << shape->striding_rq_attrs.single_stride_log_num_of_bytes;
     wq->strides = 1 << shape->striding_rq_attrs.single_wqe_log_num_of_strides;
     uint32_t entries = 2 << (31 - __builtin_clz(cq->public.cqe));
-    cq->direct = (struct mlx5dv_cq){malloc(entries * double_cqe_size), cq->doorbell, entries, double_cqe_size};
+    cq->direct =
+        (struct mlx5dv_cq){malloc(entries * double_cqe_size), cq->doorbell, entries, double_cqe_size};
     memset(cq->direct.buf, MLX5_CQE_INVALID << 4, entries * double_cqe_size);
     return cq->users++, enter(queues, wq), &wq->public;
 }
@@ -162,7 +179,8 @@ struct table {
     struct wq *wq;
 };
 
-static struct ibv_rwq_ind_table *create_table(struct ibv_context *context, struct ibv_rwq_ind_table_init_attr *wanted) {
+static struct ibv_rwq_ind_table *create_table(struct ibv_context *context,
+                                              struct ibv_rwq_ind_table_init_attr *wanted) {
     LOCKED;
     if (wanted->log_ind_tbl_size) return errno = EINVAL, NULL;
     struct table *table = calloc(1, sizeof *table);
@@ -170,11 +188,15 @@ static struct ibv_rwq_ind_table *create_table(struct ibv_context *context, struc
     return enter(queues, table), &table->public;
 }
 
-static int destroy_table(struct ibv_rwq_ind_table *table) { LOCKED; return leave(queues, table), 0; }
+static int destroy_table(struct ibv_rwq_ind_table *table) {
+    LOCKED;
+    return leave(queues, table), 0;
+}
 
 static struct ibv_qp *create_hashing_pair(struct ibv_context *context, struct ibv_qp_init_attr_ex *wanted) {
     if (wanted->comp_mask != (IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH) ||
-        wanted->rx_hash_conf.rx_hash_function != IBV_RX_HASH_FUNC_TOEPLITZ || wanted->rx_hash_conf.rx_hash_key_len != 40)
+        wanted->rx_hash_conf.rx_hash_function != IBV_RX_HASH_FUNC_TOEPLITZ ||
+        wanted->rx_hash_conf.rx_hash_key_len != 40)
         return errno = EINVAL, NULL;
     struct ibv_qp *qp = ibv_create_qp(wanted->pd, (struct ibv_qp_init_attr *)wanted);
     if (qp) ((struct qp *)qp)->wq = ((struct table *)wanted->rwq_ind_tbl)->wq;

@@ -87,7 +87,7 @@ def test_idle_ends_notice_a_cut_cable():
 
 def test_what_a_cut_cable_loses_is_counted_and_the_rest_follows():
     port, sent = number(), frames([60] * 40)
-    options = "max_size=99&reconnect"
+    options = "max_size=99&depth=4&reconnect"
     with (
         pytest.warns(gpupkt.PipelineWarning, match="lost a connection"),
         Receiver(roce(port, options)) as receiver,
@@ -96,11 +96,9 @@ def test_what_a_cut_cable_loses_is_counted_and_the_rest_follows():
         list(map(arrive, sent[:10]))
         receiver.take(10)
         double.double_cut_connections()
-        list(map(arrive, sent[10:20]))
-        wait_for(lambda: sender._wiring.outputs[0]._counters()["connections"] == 2)
-        list(map(arrive, sent[20:]))
+        list(map(arrive, sent[10:]))
         report = sender.wait(PATIENCE)
         check_balance(report)
         arrived = receiver.take(report.tx.packets)
-    assert 0 < report.dropped <= 10
+    assert 0 < report.dropped <= 4
     assert arrived == sent[:10] + sent[10 + report.dropped :]

@@ -45,7 +45,9 @@ class VerbsPort(SocketPort):
         self._groups: list[Address] = options.get("group", [], _groups)
         self._interface = options.get("interface", None, interface_name)
         self._rules: list[Rule] = []
-        self._stride = self._mtu = self._to = None
+        self._stride: int | None = None
+        self._mtu: int | None = None
+        self._to: Address | None = None
         if self._raw:
             self._read_raw_options(options)
         else:

@@ -181,6 +181,7 @@ cdef class Link:
     cdef void progress(self) noexcept nogil:
         cdef c.ibv_wc done[CHAIN]
         cdef uint64_t first
+        cdef bint by_send = self.receives_by == BY_SEND
         cdef int i, count = CHAIN
         if not self.qp:
             return
@@ -193,7 +194,6 @@ cdef class Link:
                 if done[i].status != c.IBV_WC_SUCCESS:
                     self.fail(done[i].status)
                 elif done[i].wr_id == RECEIVE:
-                    by_send = self.receives_by == BY_SEND
                     self.arrive(done[i].byte_len if by_send else c.be32toh(done[i].imm_data))
                 elif done[i].wr_id == MESSAGE:
                     self.completed += 1

@@ -52,8 +52,8 @@ class RocePort(EndpointPort):
                 sessions = Sessions(self._terms, ring, outbox, self._cleanup)
                 if isinstance(peer, Listener) and peer.device:  # so that a failure shows before the run
                     sessions.register(peer.device)
-                sources.append(ring and MessageSource(sessions.link, ring))
-                sinks.append(outbox and MessageSink(sessions.link, self._warn))
+                sources.append(MessageSource(sessions.link, ring) if ring else None)
+                sinks.append(MessageSink(sessions.link, self._warn) if outbox else None)
                 self._keepers.append(keeper := Keeper(plan, sessions, sources[-1], sinks[-1]))
                 self._cleanup.callback(keeper.stop)
                 if not self._dials:

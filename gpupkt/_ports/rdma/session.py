@@ -68,8 +68,8 @@ class Sessions:
             self._registered[device.name] = Registration(
                 domain,
                 keep(CompletionQueue(device, 2 * depth)),
-                self._ring and keep(self._ring.register(domain, remote_write=True)),
-                self._outbox and keep(self._outbox.register(domain, remote_read=readable)),
+                keep(self._ring.register(domain, remote_write=True)) if self._ring else None,
+                keep(self._outbox.register(domain, remote_read=readable)) if self._outbox else None,
             )
         return self._registered[device.name]
 
