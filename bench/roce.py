@@ -64,13 +64,14 @@ def time_ib_send_bw(size: int, count: int, flags: str) -> float:
             server.kill()
             sys.exit(f"{' '.join(command)} failed:\n{client.stdout}{client.stderr}")
     row = next(line.split() for line in client.stdout.splitlines() if line.split()[:1] == [str(size)])
-    return float(row[3]) * 8e-6 * 2**20  # its average, in MiB/s
+    # Its average, in MiB/s. That is 0 when it could not calibrate its clock, as happens under emulation.
+    return float(row[3]) * 8e-6 * 2**20 or time_ib_send_bw(size, count, flags)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--sizes", type=int, nargs="+", default=[4096, 65536, 8 << 20], help="multiples of 8")
-    parser.add_argument("--megabytes", type=int, default=64, help="in each run")
+    parser.add_argument("--megabytes", type=int, default=128, help="in each run")
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
     print(f"Soft-RoCE, no NIC. Mb/s: median of {arguments.runs} runs (range), and against the peer's best")

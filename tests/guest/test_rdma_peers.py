@@ -113,7 +113,7 @@ def test_huge_pages_and_a_listener_on_every_address():
             return int(file.read())
 
     port, sent, before = number(), messages([5000] * 3), free()
-    with Receiver(f"roce://0.0.0.0:{port}?max_size=5000&memory=huge&reconnect") as receiver:
+    with Receiver(f"roce://0.0.0.0:{port}?max_size=5000&buffer=2e6&memory=huge&reconnect") as receiver:
         send(sent, roce(port, "max_size=5000"))
         assert receiver.take(3) == sent
         assert free() == before - 1

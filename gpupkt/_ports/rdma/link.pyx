@@ -191,7 +191,9 @@ cdef class Link:
                 self.fail(DEVICE_FAILED)
             for i in range(count):
                 self.outstanding -= 1
-                if done[i].status != c.IBV_WC_SUCCESS:
+                if done[i].status == c.IBV_WC_LOC_QP_OP_ERR and done[i].wr_id == RECEIVE and by_send:
+                    self.fail(c.IBV_WC_LOC_LEN_ERR)  # as Soft-RoCE reports it
+                elif done[i].status != c.IBV_WC_SUCCESS:
                     self.fail(done[i].status)
                 elif done[i].wr_id == RECEIVE:
                     self.arrive(done[i].byte_len if by_send else c.be32toh(done[i].imm_data))

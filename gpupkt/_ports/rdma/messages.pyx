@@ -1,12 +1,17 @@
 """A link as the engine's source and sink."""
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from gpupkt._engine.batch cimport Batch
-from gpupkt._engine.clock cimport sleep_ns, wall_ns
+from gpupkt._engine.clock cimport monotonic_ns, sleep_ns, wall_ns
 from gpupkt._engine.port cimport END, REFUSED, Sink
 from gpupkt._ports.rdma.link cimport Link
 from gpupkt._ports.rdma.source cimport VerbsSource
+
+# How long a sink polls a device that completes nothing before it sleeps. An idle worker flushes too,
+# and should get back to its input, so a flush holds out longer.
+cdef int64_t SEND_SPIN_NS = 20_000
+cdef int64_t FLUSH_SPIN_NS = 1_000_000
 
 
 cdef class MessageSource(VerbsSource):
@@ -62,11 +67,13 @@ cdef class MessageSource(VerbsSource):
 cdef class MessageSink(Sink):
     cdef Link link
     cdef object warn
-    cdef bint ended, harmless, warned
+    cdef bint patient, ended, harmless, warned
+    cdef uint64_t completed
+    cdef int64_t completed_at
     cdef object error
 
-    def __init__(self, Link link, warn):
-        self.link, self.warn = link, warn
+    def __init__(self, Link link, bint patient, warn):
+        self.link, self.patient, self.warn = link, patient, warn
         self.live, self.reasons = True, ["too_big"]
 
     def end(self, error, bint harmless):
@@ -81,6 +88,8 @@ cdef class MessageSink(Sink):
         self.link.progress()
         cdef int count = self.link.send(batch, first)
         self.link.let_go()
+        if count == 0:
+            self.await_completion(SEND_SPIN_NS)
         if count == REFUSED and not self.warned:
             with gil:
                 self.warned = True
@@ -95,7 +104,18 @@ cdef class MessageSink(Sink):
         if self.ended and not self.harmless:
             with gil:
                 raise self.error
+        if held:
+            self.await_completion(FLUSH_SPIN_NS)
         return held
+
+    cdef void await_completion(self, int64_t spin) noexcept nogil:
+        """Leaves the core to others, such as a software device, but only if a completion is sure to come."""
+        cdef int64_t now = monotonic_ns()
+        cdef bint shared = self.link.window > 0  # then a source sleeps on the same queue
+        if self.completed != self.link.completed or self.link.sent <= self.link.completed:
+            self.completed, self.completed_at = self.link.completed, now
+        elif self.patient and not shared and now - self.completed_at > spin:
+            self.link.queue.doze(1)
 
     def unsent(self):
         return self.link.lost_packets, self.link.lost_bytes

@@ -16,7 +16,7 @@ from gpupkt.ibverbs import Listener
 LONGEST = 1 << 30  # mlx5's limit
 DEFAULT_LONGEST = 8 << 20
 MAX_BUFFER = 1 << 37
-SMALL_BUFFER = 2 << 20  # within the usual locked-memory limit of 8 MiB, even in both directions
+BUFFER = 32 << 20  # two thirds of a millisecond at 400 Gb/s
 
 
 class RocePort(EndpointPort):
@@ -29,7 +29,8 @@ class RocePort(EndpointPort):
             options.number("timeout", 30.0, 1, 32767),
         )
         slot = -(-self._terms.max_size // LINE) * LINE
-        self._buffer = options.integer("buffer", max(4 * slot, SMALL_BUFFER), 2 * slot, MAX_BUFFER)
+        usual = max(4 * slot, min(self._terms.depth * slot, BUFFER))
+        self._buffer = options.integer("buffer", usual, 2 * slot, MAX_BUFFER)
         self._memory = options.choice("memory", "host", KINDS)
         self._reconnect = options.flag("reconnect", False)
         self._keepers: list[Keeper] = []
@@ -40,7 +41,7 @@ class RocePort(EndpointPort):
             raise self._error("`operation` is for an output: an input follows its peer's")
         self._when_full = self._when_full or "wait"
         self._keepers, self._dials = [], not self._listens(use)
-        sources, sinks = [], []
+        sources, sinks, patient = [], [], self._when_full == "wait"
         try:
             address = self._host, self._number
             peer = address if self._dials else self._cleanup.enter_context(Listener(*address))
@@ -53,7 +54,7 @@ class RocePort(EndpointPort):
                 if isinstance(peer, Listener) and peer.device:  # so that a failure shows before the run
                     sessions.register(peer.device)
                 sources.append(MessageSource(sessions.link, ring) if ring else None)
-                sinks.append(MessageSink(sessions.link, self._warn) if outbox else None)
+                sinks.append(MessageSink(sessions.link, patient, self._warn) if outbox else None)
                 self._keepers.append(keeper := Keeper(plan, sessions, sources[-1], sinks[-1]))
                 self._cleanup.callback(keeper.stop)
                 if not self._dials:
