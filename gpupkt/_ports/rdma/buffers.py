@@ -16,6 +16,9 @@ from gpupkt.ibverbs import MemoryRegion, ProtectionDomain
 # Registering with the device locks host memory, and the engine maps it for the GPU: all of it is pinned.
 KINDS = ("host", "huge", "host_pinned", "device")
 
+# Inputs' buffers start on huge pages too, and a copy between like offsets collides in a direct-mapped TLB,
+# such as QEMU's.
+_SKEW = 37 * mmap.PAGESIZE
 _HUGE_PAGE = 2 << 20
 _MAP_HUGE_PAGES = 0x40000 | 21 << 26  # MAP_HUGETLB | MAP_HUGE_2MB
 
@@ -32,9 +35,8 @@ class Buffers:
             cleanup.callback(self._memory.close)
             self.region = self._memory.region
         else:
-            self._memory = np.frombuffer(
-                _huge(size) if kind == "huge" else memoryview(Memory(size)), np.uint8
-            )
+            view = _huge(size) if kind == "huge" else memoryview(Memory(size + _SKEW))[_SKEW:]
+            self._memory = np.frombuffer(view, np.uint8)
             self.region = self._memory.ctypes.data, self._memory.size
 
     @classmethod
