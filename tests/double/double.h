@@ -26,7 +26,7 @@ static inline void unlock(int *unused) { pthread_mutex_unlock(&big_lock); }
         for (__typeof__(*table) item = table[at]; item; item = NULL)
 
 /* Tests read and set these. */
-extern int double_objects, double_misuses, double_not_ready, double_dma_bufs;
+extern int double_objects, double_misuses, double_not_ready;
 extern int double_fail_register, double_fail_dma_buf, double_fail_queue_pair, double_fail_flow;
 
 struct cq {

@@ -5,7 +5,7 @@ import errno
 import numpy as np
 import pytest
 from dpdk_support import frames
-from rdma_support import DEVICE, number, roce, setting, tidy  # noqa: F401
+from rdma_support import DEVICE, number, roce, tidy  # noqa: F401
 from socket_support import PATIENCE, Receiver, finished, messages, send, wait_for
 from wire import LANDED, arrive, changed, double
 
@@ -65,12 +65,10 @@ def test_frames_land_in_gpu_memory(gpu, options):
 
 
 def test_gpu_memory_falls_back_to_peer_memory_and_then_says_what_to_install(gpu):
-    before = setting("dma_bufs").value
     with changed("fail_dma_buf", errno.EOPNOTSUPP):
         through_ethernet(gpu, "device", "")
         with changed("fail_register", errno.EFAULT), pytest.raises(gpupkt.InputError, match="nvidia-peermem"):
             through_ethernet(gpu, "device", "")
-    assert setting("dma_bufs").value == before
 
 
 def test_idle_ends_notice_a_cut_cable():

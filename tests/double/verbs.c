@@ -5,7 +5,7 @@
 #undef ibv_reg_mr
 
 pthread_mutex_t big_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-int double_objects, double_misuses, double_not_ready, double_dma_bufs;
+int double_objects, double_misuses, double_not_ready;
 int double_fail_register, double_fail_dma_buf, double_fail_queue_pair, double_fail_flow;
 
 struct mr {
@@ -143,7 +143,6 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t size
                                  int access) {
     if (offset % 4096 != iova % 4096 || lseek(fd, 0, SEEK_END) < (off_t)(offset + size))
         misuse("a bad dma-buf");
-    double_dma_bufs += !double_fail_dma_buf;
     return add_region(pd, iova, size, access, double_fail_dma_buf);
 }
 

@@ -20,6 +20,8 @@ BUFFER = 32 << 20  # two thirds of a millisecond at 400 Gb/s
 
 
 class RocePort(EndpointPort):
+    _example_hosts = "192.0.2.1", "[2001:db8::1]"
+
     def __init__(self, target: str, options: Options) -> None:
         super().__init__("roce", target, options)
         self._terms = Terms(

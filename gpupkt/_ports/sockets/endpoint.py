@@ -22,13 +22,15 @@ class Address(NamedTuple):
 
 class EndpointPort(SocketPort):
     _messages = True
+    _example_hosts = "127.0.0.1", "[::1]"
 
     def __init__(self, scheme: str, target: str, options: Options) -> None:
         super().__init__(f"{scheme}://{target}", options)
         match = _ENDPOINT.fullmatch(target)
         if not match:
+            examples = " or ".join(f"{scheme}://{host}:5000" for host in self._example_hosts)
             raise options.error(
-                f"write {scheme}://HOST:PORT, as in {scheme}://127.0.0.1:5000 or {scheme}://[::1]:5000; "
+                f"write {scheme}://HOST:PORT, as in {examples}; "
                 "the host 0.0.0.0 listens on every IPv4 address"
             )
         self._host, self._number = match[1] or match[2], int(match[3])
