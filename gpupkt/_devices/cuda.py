@@ -62,8 +62,9 @@ class CudaDevice(Device):
         kernels = {layout: self._kernel(cubin, nothing, stack) for layout, cubin in self._gather_code.items()}
         return [
             CudaGatherer(
-                placer, number, each.picks, each.job.batch_size, self._launchers[each], kernels[each.job.layout],
-                team, each.sources, self._clocks((each.job.slots,), GATHER_THREADS, stack),
+                placer, number, each.picks, each.job.batch_size, self._launchers[each],
+                kernels[each.job.layout], team, each.sources,
+                self._clocks((each.job.slots,), GATHER_THREADS, stack),
             )
             for number, each in enumerate(slots)
         ]  # fmt: skip
@@ -99,9 +100,8 @@ class CudaDevice(Device):
     ) -> Executor:
         gpu, job = self.gpu, slots.job
         clocks = self._clocks((job.slots, slots.groups), job.batch_size, stack)
-        self._pin([*slots.values, *(batch.memory for batch in slots.batches)], stack)
+        self._pin([*slots.values, *slots.picks, *(batch.memory for batch in slots.batches)], stack)
         if self.program.copying:
-            self._pin([*slots.picks], stack)
             sources = gpu.allocate(8 * job.batch_size * job.slots)
             stack.callback(gpu.free, sources)
             slots.sources = [sources + 8 * job.batch_size * slot for slot in range(job.slots)]

@@ -16,9 +16,10 @@ from gpupkt._packet.checksums import (
     replace,
     transport_checksum_offset,
 )
+from gpupkt._packet.flow import hash_flow
 from gpupkt._packet.layers import ETHERNET, ICMP, ICMPV6, MESSAGE, NONE, TCP, UDP
 from gpupkt._packet.state import Meta, State
-from gpupkt._verdict import CONSUMED, MAX_NAMES, NO_REASON
+from gpupkt._verdict import CONSUMED, DEFERRED, MAX_NAMES, NO_REASON
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -47,6 +48,11 @@ class Packet(State):
         """As `drop`, for a packet that has done its job: it counts as consumed, not lost."""
         if self._reason == NO_REASON:
             self._reason = CONSUMED
+
+    def defer(self, reason: str, value: int = 0) -> None:
+        """As `drop`, but hands the packet and a number to the stage's slow path, if its budget allows."""
+        if self._reason == NO_REASON:
+            self._reason, self._note = DEFERRED + name_code(self, reason), signed(value)
 
     def count(self, name: str, amount: int = 1) -> None:
         """Adds to one of this stage's counters in the report."""
@@ -272,6 +278,11 @@ class Packet(State):
     @property
     def more_fragments(self) -> bool:
         return layer(self.is_ip, self._fragment) & 0x2000 != 0
+
+    @property
+    def flow_hash(self) -> int:
+        """32 bits from the addresses and, unless this is a fragment, the protocol and TCP or UDP ports."""
+        return hash_flow(self)
 
     # IPv4
 

@@ -73,6 +73,10 @@ class Port:
     def _stop(self) -> None:
         """Called once the workers have ended, before what was missed or unsent is counted."""
 
+    def _link(self) -> tuple[int | None, int | None]:
+        """The MAC and the MTU of an open port, if it has them."""
+        return None, None
+
     def _counters(self) -> dict[str, int]:
         """The port's own counts for the report, such as a NIC's. Asked just before `_close`."""
         return {}
