@@ -9,6 +9,7 @@ import socket
 from pathlib import Path
 from typing import Literal
 
+from gpupkt._addresses import mac
 from gpupkt._errors import InputError
 from gpupkt._packet.layers import MESSAGE
 from gpupkt._ports.base import Use
@@ -53,6 +54,7 @@ class VerbsPort(SocketPort):
         else:
             self._read_datagram_options(options)
         self._receivers: list[DatagramSource | StridingSource] = []
+        self._mac_and_mtu: tuple[int | None, int | None] = None, None
         self._flows = contextlib.ExitStack()
         self._overflow: tuple[Path, int] | None = None
 
@@ -109,13 +111,19 @@ class VerbsPort(SocketPort):
     def _longest(self, info: PortInfo, use: Use) -> int:
         if not self._raw:
             return info.mtu
-        path = Path(f"/sys/class/net/{info.interface}/mtu")
-        mtu = int(path.read_text()) if info.interface and path.exists() else None
+        folder, address, mtu = Path(f"/sys/class/net/{info.interface}"), None, None
+        if info.interface and folder.exists():
+            address, mtu = mac((folder / "address").read_text().strip()), int((folder / "mtu").read_text())
         if mtu and use.receive and (self._mtu or mtu) < mtu:
             raise InputError(
                 f"mtu must be at least {mtu}, as on {info.interface}, or a long frame stops the queue"
             )
-        return (self._mtu or mtu or 1500) + FRAME_OVERHEAD
+        mtu = self._mtu or mtu or 1500
+        self._mac_and_mtu = address, mtu
+        return mtu + FRAME_OVERHEAD
+
+    def _link(self) -> tuple[int | None, int | None]:
+        return self._mac_and_mtu
 
     def _pair(self, domain: ProtectionDomain, default_depth: int) -> QueuePair:
         device = domain.device
