@@ -161,8 +161,9 @@ cdef class StridingSource(VerbsSource):
 
     cdef void ring_doorbells(self) noexcept nogil:
         """Frees the completions that have been read, and then the blocks that hold no lent packet."""
-        cdef uint64_t free_to = self.position if self.released_to == self.lent_to else self.released_to
-        cdef uint64_t posted = free_to // self.queue.strides + self.queue.blocks.wqe_cnt
+        if self.released_to == self.lent_to:  # then only fillers lie ahead, and they are never lent
+            self.released_to = self.lent_to = self.position
+        cdef uint64_t posted = self.released_to // self.queue.strides + self.queue.blocks.wqe_cnt
         store(self.queue.completions.dbrec, c.htobe32(self.completions & 0xFFFFFF), RELEASE)
         store(self.queue.blocks.dbrec, c.htobe32(posted & 0xFFFF), RELEASE)
 
