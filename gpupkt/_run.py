@@ -180,6 +180,8 @@ class Run:
         wiring, head, last = self._wiring, self._legs[0], self._legs[-1]
         with self._ports:
             self._resources.close()  # the GPU lets go of the ports' memory before they free it
+            for port in wiring.ports:
+                self._guard(port._stop)
             missed = sum(source.missed() for source in self._sources)
             counters = {port: port._counters() for port in wiring.ports}
             unsent = {port: [sink.unsent() for sink in port._sinks] for port in wiring.outputs}
