@@ -2,6 +2,7 @@
 
 import gzip
 import socket
+from ipaddress import IPv4Network, IPv6Network
 
 import numpy as np
 
@@ -37,3 +38,36 @@ def probes(networks, lengths, count, seed=1):
     anywhere = random.integers(1 << 32, size=len(some))
     kinds = [anywhere, first + random.integers(size), first, first + size - 1, first - 1, first + size]
     return np.stack(kinds, axis=1).ravel()[:count] % (1 << 32)
+
+
+def internet_prefixes6():
+    with gzip.open(shared_data("routes/bart_prefixes.txt.gz"), "rt") as file:
+        return [line for line in file.read().split() if ":" in line]
+
+
+class PlainTable(dict):
+    """Prefixes, as `ipaddress` networks, with a value each."""
+
+    def match(self, address):
+        holders = [prefix for prefix in self if prefix.version == address.version and address in prefix]
+        return max(holders, key=lambda prefix: prefix.prefixlen, default=None)
+
+
+def tangle(random, count):
+    """Distinct prefixes of both versions and every length, most of them inside one another."""
+    found = {}
+    while len(found) < count:
+        kind, bits = random.choice([(IPv4Network, 32), (IPv6Network, 128)])
+        base = random.choice([0, 2**bits - 1, 2**bits // 3])
+        address = base ^ random.getrandbits(3) << random.randrange(bits - 2)
+        found[kind((address, random.randint(0, bits)), strict=False)] = None
+    return list(found)
+
+
+def edges(prefixes):
+    """The addresses at both ends of each prefix, and just outside."""
+    return [
+        type(prefix[0])((int(prefix[end]) + step) % 2**prefix.max_prefixlen)
+        for prefix in prefixes
+        for end, step in ((0, -1), (0, 0), (-1, 0), (-1, 1))
+    ]

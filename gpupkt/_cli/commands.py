@@ -78,7 +78,7 @@ def route(
     routes: Annotated[Path, Option(metavar="FILE", help="One route a line, in the words of ip route.")],
     options: RunOptions,
 ) -> None:
-    """Route IPv4 packets: check headers, match the longest prefix and decrement the TTL."""
+    """Route IP packets: check headers, match the longest prefix and decrement the TTL."""
     run(partial(_app("router").build, routes, source, outputs), options, [source], outputs, [routes])
 
 

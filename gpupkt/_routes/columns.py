@@ -26,6 +26,7 @@ _NAMES = {
 }
 _MEANINGS = {name: meaning for meaning, names in _NAMES.items() for name in names.split()}
 _NOTHING = ("", "-", "*", "n/a", "na", "none", "null", "on-link")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
 
 class Columns:
@@ -53,12 +54,12 @@ class Columns:
         """The columns that a line names, if it is a header row."""
         if (
             len(text) > 4096
-            or re.search(r"\d\.\d|::|\0|\r.", text)
+            or re.search(r"^[^#]*(\d\.\d|::)|\0|\r.", text)
             or text.lower().split()[:1] == ["default"]
         ):
             return None
-        for delimiter in sorted(",;\t|", key=text.count, reverse=True)[:1] + [" "]:
-            names = next(_rows([text], delimiter), [])
+        for delimiter in max(",;\t|", key=text.count), " ":
+            names = [name.partition("#")[0] for name in next(_rows([text], delimiter), [])]
             known = [_MEANINGS.get(_plain(name)) for name in names]
             # Words of a title, such as "Route table", are not columns.
             if "prefix" in known and (delimiter != " " or 2 * known.count(None) < len(known)):
@@ -74,7 +75,7 @@ class Columns:
             nonlocal read
             for line in lines:
                 read += 1
-                yield "\n" if line.lstrip().startswith("#") else line
+                yield "\n" if line.lstrip().startswith("#") and not _SPREADSHEET_ERROR.match(line) else line
 
         try:
             for row in _rows(counted(), self._delimiter, strict=True):
@@ -94,7 +95,12 @@ class Columns:
             raise _BadRow(f"the row has {len(row)} cells, and the header names {self._width}")
         cells = {}
         for meaning, place in self._places.items():
-            cell = row[place].partition("#")[0].strip() if place < len(row) else ""
+            cell = row[place].strip() if place < len(row) else ""
+            if _SPREADSHEET_ERROR.fullmatch(cell):
+                raise _BadRow(f"the {meaning} is a spreadsheet's error, {cell}")
+            cell = cell.partition("#")[0].rstrip()
+            if cell.endswith(".0") and cell[:-2].isdecimal():  # from a column of numbers that has gaps
+                cell = cell[:-2]
             if cell.lower() not in _NOTHING:
                 if len(cell.split()) > 1:
                     raise _BadRow(f"the {meaning} {cell[:60]!r} is more than one word")

@@ -83,7 +83,7 @@ def _prefix_fault(word: str) -> str:
     shown = repr(word[:60])
     address, slash, length = word.partition("/")
     if re.search("[,;|]", word):
-        return f"{shown} is not a prefix; a table needs a header row that names its columns, as in prefix,via,dev"
+        return f"{shown} is not a prefix; a table needs a header row, such as prefix,via,dev"
     if not any(mark in address for mark in ".:"):
         return f"{shown} is not a prefix{suggest(word.lower(), ['default', *words.KINDS])}; {_FORM}"
     try:

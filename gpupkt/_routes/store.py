@@ -1,7 +1,7 @@
 """Holds a table's routes, and changes them beside running stages.
 
-A change is checked whole before anything is written. It then goes out in an order in which no reader can find
-anything but a packet's old route or its new one: next hops, new nodes, and last the entries that lead to them.
+A change is checked whole before anything is written. It then goes out in an order in which a reader finds
+only a packet's old route or its new one: next hops, new nodes, and last the entries that lead to them.
 """
 
 from __future__ import annotations

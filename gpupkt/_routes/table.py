@@ -50,7 +50,7 @@ class RouteTable:
     Args:
         routes: Lines as in a route file, such as `["default dev 1", "blackhole 10.0.0.0/8"]`.
         memory: The bytes that the trie can grow to. By default, 96 MiB more than `routes` need.
-        max_next_hops: How many different next hops it can ever have. By default, 65,536 more than in `routes`.
+        max_next_hops: How many different next hops it can ever have. By default, 65,536 more than at first.
 
     Raises:
         InputError: A line is not a route, or gives a prefix a second, different next hop.
@@ -94,8 +94,11 @@ class RouteTable:
         self._store.change(_read(add, "added routes"), _read(withdraw, "withdrawn routes"))
 
     def reload(self, path: str | os.PathLike[str]) -> None:
-        """Changes the table to hold a file's routes and no others."""
-        self._store.replace(read_file(path, must_be_whole=True))
+        """Changes the table to hold a file's routes and no others. A file with none is refused."""
+        routes = read_file(path, must_be_whole=True)
+        if not len(routes.records):  # as a failed export leaves it
+            raise InputError(f"{routes.source} holds no routes")
+        self._store.replace(routes)
 
     # For stages, on any device. trie.pyx describes the entries.
 

@@ -154,7 +154,7 @@ cdef class Trie:
         self.paint(at, at + (1 << (depth - prefix.length)), shortest, prefix.length, entry)
         return level
 
-    cdef int paint(self, Py_ssize_t start, Py_ssize_t end, int shortest, int longest, int32_t entry) except -1:
+    cdef int paint(self, Py_ssize_t start, Py_ssize_t end, int shortest, int longest, int entry) except -1:
         cdef int32_t* entries = &self.entries[0]
         cdef Py_ssize_t at
         cdef bint painted = False

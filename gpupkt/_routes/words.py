@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -42,6 +43,7 @@ class Meaning(NamedTuple):
     version: int = 4  # what `default` means
 
 
+@functools.lru_cache(4096)  # changes come one line at a time, to the same few next hops
 def parse(kind: str, text: str, origin: str) -> Meaning:
     """Reads the word before a prefix, if any, and those after it. Raises ValueError with the cause."""
     kind = kind.lower() or "unicast"
