@@ -7,6 +7,7 @@ from gpupkt._pipeline import Pipeline
 from gpupkt._ports.packets import Collector
 from gpupkt._report import Report
 from gpupkt._routes import RouteTable
+from gpupkt._rules import RuleTable
 from gpupkt._stage import Setup, Stage, stage
 from gpupkt._stream.batch_stage import BatchStage, batch_stage
 from gpupkt._stream.batches import PacketBatch, Window
@@ -26,6 +27,7 @@ __all__ = [
     "PipelineWarning",
     "Report",
     "RouteTable",
+    "RuleTable",
     "RunError",
     "Setup",
     "Stage",

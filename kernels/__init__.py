@@ -1,12 +1,26 @@
-"""The stage library. Apart from the three that cross between packets and arrays, each is written on the
-public API, as a user's own would be."""
+"""The stage library. Apart from PcapFilter and the three that cross between packets and arrays, each is
+written on the public API, as a user's own would be."""
 
+from gpupkt._bpf.stage import PcapFilter
 from gpupkt._stream.gathering import Reorder, Stack
 from gpupkt._stream.packetize import Packetize
+from gpupkt.kernels._acl import ACL
 from gpupkt.kernels._fft import FFT
 from gpupkt.kernels._gemm import GEMM
 from gpupkt.kernels._ip import CheckIP, DecrementTTL
 from gpupkt.kernels._npy import SaveNpy
 from gpupkt.kernels._route import Route
 
-__all__ = ["FFT", "GEMM", "CheckIP", "DecrementTTL", "Packetize", "Reorder", "Route", "SaveNpy", "Stack"]
+__all__ = [
+    "ACL",
+    "FFT",
+    "GEMM",
+    "CheckIP",
+    "DecrementTTL",
+    "Packetize",
+    "PcapFilter",
+    "Reorder",
+    "Route",
+    "SaveNpy",
+    "Stack",
+]

@@ -1,0 +1,79 @@
+"""The stage that selects packets by a tcpdump expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpupkt._bpf.libpcap import Instruction, Refused, compile_for
+from gpupkt._bpf.machine import RET, accepts
+from gpupkt._errors import InputError
+from gpupkt._packet import Packet
+from gpupkt._packet.layers import ETHERNET, NULL
+from gpupkt._stage import Setup, Stage
+from gpupkt._table import Table
+
+# Link types show only as packets arrive, so there is a program for each that pcap could have assigned.
+LINK_TYPES = 320
+BIG_ENDIAN_NULL = LINK_TYPES  # BSD loopback has the byte order of the host that captured it
+NO_PROGRAM = -1
+LONGEST_EXPRESSION = 1 << 14
+_MATCHES_NOTHING = "expression rejects all packets"
+_WRONG_EVERYWHERE = ("syntax error", "unknown host", "unknown network", "unknown port")
+
+
+class PcapFilter(Stage):
+    """Passes the packets that a tcpdump expression selects. `man pcap-filter` describes the language.
+
+    libpcap compiles it for every link type. One that it accepts for none is an InputError.
+
+    Drops:
+        filtered: The expression does not select the packet.
+        wrong_link_type: It has no meaning on the packet's link type, as `ether host` has none on raw IP.
+    """
+
+    def __init__(self, expression: str) -> None:
+        if not isinstance(expression, str) or "\0" in expression:
+            raise InputError(
+                f"a filter is a tcpdump expression, such as 'tcp port 80', not {expression!r:.60}"
+            )
+        if len(expression) > LONGEST_EXPRESSION:
+            raise InputError(f"a filter has at most {LONGEST_EXPRESSION:,} characters; ACL takes long lists")
+        starts, code = np.full(LINK_TYPES + 1, NO_PROGRAM), list[Instruction]()
+        for link_type, program in _programs(expression).items():
+            starts[link_type] = len(code)
+            code += program
+        self._starts, self._code = Table(starts), Table(code, np.uint32)
+
+    def build(self, setup: Setup) -> Callable[[Packet], None]:
+        starts, code = self._starts, self._code
+
+        def select(pkt: Packet) -> None:
+            link_type = pkt.link_type
+            start = starts[link_type] if link_type < LINK_TYPES else NO_PROGRAM
+            if link_type == NULL and pkt.length >= 4 and pkt.u16(0) == 0:
+                start = starts[BIG_ENDIAN_NULL]
+            if start == NO_PROGRAM:
+                return pkt.drop("wrong_link_type")
+            if not accepts(pkt, code, start):
+                return pkt.drop("filtered")
+
+        return select
+
+
+def _programs(expression: str) -> dict[int, list[Instruction]]:
+    programs, causes = {}, []
+    for link_type in ETHERNET, NULL, *range(2, LINK_TYPES + 1):
+        file = (NULL, ">") if link_type == BIG_ENDIAN_NULL else (link_type, "<")
+        try:
+            programs[link_type] = compile_for(expression, *file)
+        except Refused as refusal:
+            causes.append(str(refusal))
+            if causes[-1] == _MATCHES_NOTHING:
+                programs[link_type] = [(RET, 0, 0, 0)]
+            elif link_type == ETHERNET and any(words in causes[0] for words in _WRONG_EVERYWHERE):
+                break
+    if not programs:
+        raise InputError(f"filter {expression!r:.200}: {causes[0]}")
+    return programs

@@ -1,0 +1,108 @@
+"""Reads the lines of a rule file, in any of its formats."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from gpupkt._errors import InputError
+from gpupkt._rules import classbench, words
+from gpupkt._rules.axes import Box
+from gpupkt._rules.columns import Columns
+
+LONGEST_LINE = 1 << 20  # characters
+MAX_RULES = 1 << 20
+MAX_SPANS = 1 << 21  # on one axis; the search's memory is in proportion to them
+
+_AXES = ("source address", "destination address", "source port", "destination port", "protocol and flag")
+# Text that was pasted from a page has no-break spaces and dashes; files that were joined have several marks.
+_PLAIN = {0xA0: " ", 0x2013: "-", 0xFEFF: None, 0x200B: None, 0x1A: None}
+
+
+class Rule(NamedTuple):
+    """One rule of a `RuleTable`."""
+
+    line: int
+    action: str
+    """"allow" or "deny"."""
+    text: str
+    """As it was written, with single spaces and no comment."""
+
+
+class Reader:
+    """Collects the rules of one text. Its errors name `source` and the line."""
+
+    def __init__(self, source: str, pieces: Iterable[str]) -> None:
+        self.source = source
+        self.rules: list[Rule] = []
+        self.boxes: list[Box] = []
+        self.default: str | None = None
+        self._columns: Columns | None = None
+        self._spans = [0] * len(_AXES)
+        for number, line in enumerate(_lines(pieces), 1):
+            try:
+                self._read(line, number)
+            except ValueError as problem:
+                raise InputError(f"{source}, line {number}: {problem}") from None
+
+    def _read(self, line: str, number: int) -> None:
+        if len(line) > LONGEST_LINE:
+            raise ValueError(f"the line is longer than {LONGEST_LINE:,} characters")
+        whole = line if line.isascii() and "\x1a" not in line else line.translate(_PLAIN)
+        line = whole.partition("#")[0]
+        bare = line.strip().lstrip(' \t,;"')
+        if not bare.strip():
+            return
+        if "\0" in line:
+            raise ValueError("this is not text; a rule file has one rule a line")
+        if bare.startswith("@"):
+            return self._add(number, line, "allow", classbench.box(bare))
+        if self._columns and self._columns.has_action:
+            found = self._columns.read(whole if line.count('"') % 2 else line)  # a quoted cell may hold a #
+            first = found.pop("action", "")
+            if first.startswith("default ") and not found:
+                return self._set_default(first.split()[1:])
+            return self._add(number, line, words.action(first), words.box(found))
+        first, *rest = words.split(bare) or [bare]
+        if first == "default":
+            return self._set_default(rest)
+        if first not in words.ACTIONS and not (self.rules or self._columns):
+            return self._read_title(line, first)
+        self._add(number, line, words.action(first), words.box(words.conditions(rest)))
+
+    def _read_title(self, line: str, first: str) -> None:
+        """Anything but the names of columns is refused, since it may be a misspelt rule."""
+        try:
+            if not Columns.is_title(line):
+                words.action(first)
+        except ValueError as problem:
+            raise ValueError(f"{problem}; if this line is a title, put # before it") from None
+        self._columns = Columns(line)
+
+    def _set_default(self, rest: list[str]) -> None:
+        if len(rest) != 1 or rest[0] not in words.ACTIONS:
+            raise ValueError("write 'default allow' or 'default deny'")
+        if self.default:
+            raise ValueError("the default is given twice")
+        self.default = words.ACTIONS[rest[0]]
+
+    def _add(self, number: int, line: str, action: str, box: Box) -> None:
+        if len(self.rules) == MAX_RULES:
+            raise ValueError(f"the table is full: it holds {MAX_RULES:,} rules")
+        for axis, spans in enumerate(box):
+            self._spans[axis] += len(spans)
+            if self._spans[axis] > MAX_SPANS * (1 + (axis == 4)):  # plain `tcp` is two spans
+                raise ValueError(f"the table is full: its rules have too many {_AXES[axis]} ranges")
+        self.rules.append(Rule(number, action, " ".join(line.split())))
+        self.boxes.append(box)
+
+
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    """Whole lines. One that is too long is given as soon as that is clear."""
+    unfinished = ""
+    for piece in pieces:
+        *whole, unfinished = (unfinished + piece).split("\n")
+        yield from whole
+        if len(unfinished) > LONGEST_LINE:
+            break
+    yield unfinished
