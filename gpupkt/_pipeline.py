@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
+from gpupkt._bpf.stage import PcapFilter
 from gpupkt._checks import seconds, whole
 from gpupkt._compiler.program import Program
 from gpupkt._devices import Device, choose_device
@@ -33,6 +34,7 @@ class Pipeline:
         device: "auto", "cpu", "cuda", "cuda:N" or "python".
         profile: Run the stages apart, one batch at a time, so that each has a time of its own.
         batch_size: The most packets in a batch. The default suits the device.
+        filter: A tcpdump expression. It puts a `PcapFilter` before the stages.
 
     Making a pipeline opens no port. It can run any number of times.
     """
@@ -46,10 +48,13 @@ class Pipeline:
         device: str = "auto",
         profile: bool = False,
         batch_size: int | None = None,
+        filter: str | None = None,
     ) -> None:
         if batch_size is not None:
             batch_size = whole("batch_size", batch_size, 1, MAX_BATCH_SIZE)
         plan, wiring = Plan(stages), Wiring(inputs, outputs)
+        if filter is not None:
+            plan.head.insert(0, PcapFilter(filter))
         plan.check_outputs(bool(wiring.outputs))
         setup = Setup(tuple(port.name for port in wiring.inputs), tuple(port.name for port in wiring.outputs))
         head, tail = choose_device(device, bool(plan.head), bool(plan.gathering)), None

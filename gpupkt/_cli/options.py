@@ -18,6 +18,9 @@ class RunOptions:
     ] = "auto"
     count: Annotated[int | None, Option(min=0, metavar="N", help="Stop after receiving N packets.")] = None
     duration: Annotated[float | None, Option(min=0, metavar="SECONDS", help="Stop after this long.")] = None
+    filter: Annotated[
+        str | None, Option(metavar="EXPR", help="Take only the packets that a tcpdump expression selects.")
+    ] = None
     profile: Annotated[bool, Option("--profile", help="Run stages apart, to time each.")] = False
     batch_size: Annotated[int | None, Option(min=1, metavar="N", help="The most packets in a batch.")] = None
     json: Annotated[
@@ -28,7 +31,7 @@ class RunOptions:
     @property
     def settings(self) -> dict[str, Any]:
         """The keyword arguments for a Pipeline."""
-        return {"device": self.device, "profile": self.profile, "batch_size": self.batch_size}
+        return {name: getattr(self, name) for name in ("device", "profile", "batch_size", "filter")}
 
 
 @dataclasses.dataclass(frozen=True)
