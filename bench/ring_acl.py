@@ -63,7 +63,7 @@ def run_peer(args, count, setting, iterations, verbose=0):
 
 
 def peer_rate(args, count, setting, packets):
-    """Mpps by the program's own clock, and by its CPU time less that of a run that classifies next to none."""
+    """Mpps by the program's own clock, and by its CPU time less that of a run of one iteration."""
     spent = []
     for iterations in 1, int(packets // count) + 1:
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -146,9 +146,8 @@ def main():
                     theirs.append(peer_rate(args, len(headers), setting, args.packets))
                 (our, our_text), (their, their_text) = summary(ours), summary(theirs)
                 print(f"dpdk-test-acl {' '.join(setting)}: {their_text}")
-                print(
-                    f"{pipeline.device}, {len(frames):,} circling, batch size {batch_size or 'default'}: {our_text}"
-                )
+                case = f"{len(frames):,} circling, batch size {batch_size or 'default'}"
+                print(f"{pipeline.device}, {case}: {our_text}")
                 print("ratio {:.2f}, {:.2f} by CPU time".format(*our / their), flush=True)
 
 

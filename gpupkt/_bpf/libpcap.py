@@ -8,6 +8,7 @@ import functools
 import struct
 import threading
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from typing import Any
 
 from gpupkt._errors import InputError
 
@@ -39,7 +40,7 @@ def _library() -> ctypes.CDLL:
         raise InputError(
             "filter expressions need libpcap: install libpcap0.8 (Debian, Ubuntu) or libpcap (Fedora, RHEL)"
         )
-    for function, result, arguments in (
+    signatures: tuple[tuple[Any, Any, list[Any]], ...] = (
         (library.fmemopen, c_void_p, [c_char_p, c_size_t, c_char_p]),  # the C library's, which it links
         (library.fclose, c_int, [c_void_p]),
         (library.pcap_fopen_offline, c_void_p, [c_void_p, c_char_p]),
@@ -47,14 +48,13 @@ def _library() -> ctypes.CDLL:
         (library.pcap_geterr, c_char_p, [c_void_p]),
         (library.pcap_freecode, None, [POINTER(_Program)]),
         (library.pcap_close, None, [c_void_p]),
-    ):
+    )
+    for function, result, arguments in signatures:
         function.restype, function.argtypes = result, arguments
     return library
 
 
-def compile_for(
-    expression: str, link_type: int, order: str = "<", optimize: bool = True
-) -> list[Instruction]:
+def compile_for(expression: str, link_type: int, order: str) -> list[Instruction]:
     """The program that `tcpdump -r` would run on a file of that link type and byte order.
 
     libpcap is shown such a file's header. For a live interface it would use Linux's own extensions to BPF
@@ -71,9 +71,7 @@ def compile_for(
         raise Refused(message.value.decode(errors="replace"))
     try:
         with _compiling:
-            if library.pcap_compile(
-                capture, byref(program), expression.encode(errors="replace"), optimize, 0
-            ):
+            if library.pcap_compile(capture, byref(program), expression.encode(errors="replace"), 1, 0):
                 raise Refused(library.pcap_geterr(capture).decode(errors="replace"))
         code = ctypes.string_at(program.instructions, program.length * _INSTRUCTION.size)
         library.pcap_freecode(byref(program))

@@ -10,7 +10,7 @@ from gpupkt._bpf.libpcap import Instruction, Refused, compile_for
 from gpupkt._bpf.machine import RET, accepts
 from gpupkt._errors import InputError
 from gpupkt._packet import Packet
-from gpupkt._packet.layers import ETHERNET, NULL
+from gpupkt._packet.layers import ETHERNET, LOOP, NULL, RAW, RAW_IPV4, RAW_IPV6, SLL, SLL2
 from gpupkt._stage import Setup, Stage
 from gpupkt._table import Table
 
@@ -19,6 +19,10 @@ LINK_TYPES = 320
 BIG_ENDIAN_NULL = LINK_TYPES  # BSD loopback has the byte order of the host that captured it
 NO_PROGRAM = -1
 LONGEST_EXPRESSION = 1 << 14
+# libpcap's time grows faster than the square of an expression's length, so a long one gets only these.
+_SHORT = 512
+_PPP, _WIFI, _RADIOTAP = 9, 105, 127
+_USUAL = (ETHERNET, NULL, BIG_ENDIAN_NULL, LOOP, RAW, RAW_IPV4, RAW_IPV6, SLL, SLL2, _PPP, _WIFI, _RADIOTAP)
 _MATCHES_NOTHING = "expression rejects all packets"
 _WRONG_EVERYWHERE = ("syntax error", "unknown host", "unknown network", "unknown port")
 
@@ -64,7 +68,8 @@ class PcapFilter(Stage):
 
 def _programs(expression: str) -> dict[int, list[Instruction]]:
     programs, causes = {}, []
-    for link_type in ETHERNET, NULL, *range(2, LINK_TYPES + 1):
+    others = range(LINK_TYPES if len(expression) <= _SHORT else 0)
+    for link_type in dict.fromkeys([*_USUAL, *others]):
         file = (NULL, ">") if link_type == BIG_ENDIAN_NULL else (link_type, "<")
         try:
             programs[link_type] = compile_for(expression, *file)

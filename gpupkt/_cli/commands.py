@@ -82,6 +82,23 @@ def route(
     run(partial(_app("router").build, routes, source, outputs), options, [source], outputs, [routes])
 
 
+@app.command("filter")
+@with_options
+def firewall(
+    source: In,
+    output: Out,
+    rules: Annotated[
+        Path, Option(metavar="FILE", help="Lines such as 'allow tcp to any port 22', or ClassBench's.")
+    ],
+    options: RunOptions,
+) -> None:
+    """Pass or drop each packet by the first rule that it matches, and count each rule's hits."""
+    module = _app("firewall")
+    acl = module.ACL(rules)
+    build = partial(module.build, acl, source, output)
+    run(build, options, [source], [output], [rules], annex=lambda: (module.hits_table(acl), module.hits(acl)))
+
+
 @app.command()
 @with_options
 def spectrometer(

@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from gpupkt._cli.files import check_files, is_stdout, writes_stdout
 from gpupkt._cli.options import RunOptions
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from gpupkt._pipeline import Pipeline
     from gpupkt._report import Report
 
+Annex = Callable[[], tuple[str, dict[str, Any]]]  # what a command adds to the report: text, and JSON keys
+
 
 def run(
     build: Callable[..., Pipeline],
@@ -25,6 +27,7 @@ def run(
     outputs: Sequence[str] = (),
     reads: Sequence[Path] = (),
     writes: Sequence[Path] = (),
+    annex: Annex | None = None,
 ) -> None:
     """Runs the pipeline that `build(**options.settings)` makes.
 
@@ -39,18 +42,19 @@ def run(
             report = pipeline.run(count=options.count, duration=options.duration)
     except Error as problem:
         if problem.report is not None:
-            _show(problem.report, stream, options.json)
+            _show(problem.report, stream, options.json, annex)
         raise
-    _show(report, stream, options.json)
+    _show(report, stream, options.json, annex)
 
 
-def _show(report: Report, stream: TextIO, json_path: Path | None) -> None:
+def _show(report: Report, stream: TextIO, json_path: Path | None, annex: Annex | None) -> None:
+    text, keys = annex() if annex else ("", {})
     try:
         try:
-            print(report, file=stream, flush=True)
+            print(f"{report}\n\n{text}" if text else report, file=stream, flush=True)
         finally:
             if json_path is not None:
-                _write_json(json.dumps(report.to_dict(), indent=2) + "\n", json_path)
+                _write_json(json.dumps(report.to_dict() | keys, indent=2) + "\n", json_path)
     except BrokenPipeError:
         raise  # the reader has left, as `head` does; typer exits without a message
     except OSError as problem:

@@ -75,7 +75,7 @@ def _add_level(places: Numbers, entries: Numbers, flips: Numbers, words: Words) 
     distinct, which = np.unique(rows.view(f"V{4 * FAN}")[:, 0], return_inverse=True)
     rows = distinct.view(np.uint32).reshape(-1, FAN)
     masks = np.packbits(rows != 0, axis=1, bitorder="little").view("<u4")
-    offsets = np.where(masks[which, 0] == 0, 0, words.size + NODE * which)
+    offsets: Numbers = np.where(masks[which, 0] == 0, 0, words.size + NODE * which)
     words.append(np.hstack([masks, rows]))
     return versions & 0xFFFFFFFF, versions >> 32, offsets ^ np.roll(offsets, 1)
 

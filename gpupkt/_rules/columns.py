@@ -25,7 +25,7 @@ class Columns:
     """What a title row says of the rows below it."""
 
     def __init__(self, row: str) -> None:
-        self._delimiter = max(",;\t", key=row.count) if re.search("[,;\t]", row) else " "
+        self._delimiter = _delimiter(row)
         self._names: list[str | None] = []  # "" for a column of remarks, None for one with no title
         for cell in self._cells(row):
             title = _plain(cell)
@@ -38,7 +38,8 @@ class Columns:
 
     @staticmethod
     def is_title(row: str) -> bool:
-        return sum(_plain(cell) in _COLUMNS for cell in re.split(r"[,;\s]", row)) >= 2
+        titles = list(filter(None, map(_plain, row.split(_delimiter(row)))))
+        return 2 * sum(title in _COLUMNS for title in titles) > len(titles)
 
     @property
     def has_action(self) -> bool:
@@ -64,6 +65,10 @@ class Columns:
             return next(csv.reader([row], delimiter=self._delimiter, skipinitialspace=True))
         except csv.Error as problem:
             raise ValueError(str(problem)) from None
+
+
+def _delimiter(row: str) -> str:
+    return max(",;\t", key=row.count) if re.search("[,;\t]", row.strip()) else " "
 
 
 def _plain(title: str) -> str:

@@ -12,9 +12,12 @@ from gpupkt._rules.columns import Columns
 
 LONGEST_LINE = 1 << 20  # characters
 MAX_RULES = 1 << 20
-MAX_SPANS = 1 << 21  # on one axis; the search's memory is in proportion to them
+# The most spans on each axis, in a Box's order. The search's memory is in proportion to them.
+MAX_SPANS = dict.fromkeys(
+    ("source address", "destination address", "source port", "destination port"), 1 << 21
+)
+MAX_SPANS["protocol and flag"] = 1 << 22
 
-_AXES = ("source address", "destination address", "source port", "destination port", "protocol and flag")
 # Text that was pasted from a page has no-break spaces and dashes; files that were joined have several marks.
 _PLAIN = {0xA0: " ", 0x2013: "-", 0xFEFF: None, 0x200B: None, 0x1A: None}
 
@@ -33,12 +36,11 @@ class Reader:
     """Collects the rules of one text. Its errors name `source` and the line."""
 
     def __init__(self, source: str, pieces: Iterable[str]) -> None:
-        self.source = source
         self.rules: list[Rule] = []
         self.boxes: list[Box] = []
         self.default: str | None = None
         self._columns: Columns | None = None
-        self._spans = [0] * len(_AXES)
+        self._spans = dict.fromkeys(MAX_SPANS, 0)
         for number, line in enumerate(_lines(pieces), 1):
             try:
                 self._read(line, number)
@@ -89,10 +91,10 @@ class Reader:
     def _add(self, number: int, line: str, action: str, box: Box) -> None:
         if len(self.rules) == MAX_RULES:
             raise ValueError(f"the table is full: it holds {MAX_RULES:,} rules")
-        for axis, spans in enumerate(box):
+        for (axis, most), spans in zip(MAX_SPANS.items(), box, strict=True):
             self._spans[axis] += len(spans)
-            if self._spans[axis] > MAX_SPANS * (1 + (axis == 4)):  # plain `tcp` is two spans
-                raise ValueError(f"the table is full: its rules have too many {_AXES[axis]} ranges")
+            if self._spans[axis] > most:
+                raise ValueError(f"the table is full: it holds {most:,} {axis} ranges")
         self.rules.append(Rule(number, action, " ".join(line.split())))
         self.boxes.append(box)
 

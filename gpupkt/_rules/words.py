@@ -22,6 +22,7 @@ _WITH_PORTS = axes.protocols(axes.WITH_PORTS)
 def split(text: str) -> list[str]:
     """The words of a line, with each list and range as one, however it was spaced."""
     spaced = " ".join(text.lower().replace(";", " ").split())
+    spaced = re.sub(r"(?<=\d) : (?=\d)", ":", spaced)
     return re.sub(r" ?([,-]) ?", r"\1", re.sub(r"(!|\bnot\b) ?", "!", spaced)).split()
 
 
