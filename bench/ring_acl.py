@@ -56,7 +56,7 @@ def make_frames(headers):
 def run_peer(args, count, setting, iterations, verbose=0):
     """Its output, or None if this processor lacks the algorithm."""
     command = ["dpdk-test-acl", "--no-huge", "-m", "256", "--no-pci", "--no-shconf", "--no-telemetry"]
-    command += ["-l", str(CORES[-1]), "--force-max-simd-bitwidth=512", "--", *setting]
+    command += [f"--lcores=0@{CORES[-1]}", "--force-max-simd-bitwidth=512", "--", *setting]
     command += [f"--rulesf={args.rules}", f"--tracef={args.trace}", f"--tracenum={count}"]
     done = subprocess.run([*command, f"--iter={iterations}", f"--verbose={verbose}"], capture_output=True)
     return done.stdout.decode() if done.returncode == 0 else None

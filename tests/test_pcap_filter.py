@@ -39,7 +39,7 @@ def write_pcap(path, link_type, records, order="<"):
 
 def by_tcpdump(path, expression):
     """The packets that it selects, or None if it refuses the file or the expression."""
-    command = [need_program("tcpdump"), "-r", "-", "-w", "-", "--", expression]
+    command = [need_program("tcpdump"), "-Z", "root", "-r", "-", "-w", "-", "--", expression]
     done = subprocess.run(command, input=path.read_bytes(), capture_output=True, timeout=60)
     if done.returncode:
         return [] if b"rejects all packets" in done.stderr else None
@@ -151,7 +151,7 @@ def test_the_filter_comes_before_the_stages():
         ("net 10.1.2.3/8", "non-network bits"),
         ("tcp\0 port 1", "is a tcpdump expression"),
         (80, "is a tcpdump expression"),
-        ("ip or " * 5000 + "ip", "at most 16,384 characters"),
+        ("ip or " * 5000 + "ip", "at most 8,192 characters"),
     ],
     ids=["syntax", "port", "host-bits", "nul", "number", "long"],
 )

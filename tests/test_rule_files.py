@@ -72,10 +72,11 @@ def test_every_format_however_it_was_saved(text, saved):
         WORDS.replace("allow", "permit").replace("from", "src").replace("port 53", "sport 53"),
         CLASSBENCH.replace("\t", ";"),
         "src dst sport dport proto flags\n" + CLASSBENCH,
+        "sep=,\n" + COLUMNS.replace("Comment", "Remarks"),
         COLUMNS.replace(",", ";").replace("85;", "85,"),
         COLUMNS.replace(",", "\t").replace("85\t", "85,") + "\t\t\t\n",
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_other_separators_spellings_and_titles(text):
     check_probes(text.encode())
@@ -131,6 +132,7 @@ def test_a_bad_rule_names_its_file_line_and_cause(line, cause):
         ("Office firewall\nallow", "line 1: .*put # before it"),
         ("dney tcp from 10.0.0.1 to any port 22", "line 1: .*did you mean 'deny'"),
         ("action,src,prot", "line 1: unknown column 'prot' .did you mean 'proto'"),
+        ('action,comment\nallow,"two\nlines"', "line 2: a quote is not closed"),
         ("action,src,source", "line 1: two columns give src"),
         ("action,src,dst\nallow,10.0.0.1", "line 2: the row has 2 cells"),
         ("action,dport\nallow,80,443", "line 2: '443' is in a column with no title"),

@@ -18,7 +18,7 @@ from gpupkt._table import Table
 LINK_TYPES = 320
 BIG_ENDIAN_NULL = LINK_TYPES  # BSD loopback has the byte order of the host that captured it
 NO_PROGRAM = -1
-LONGEST_EXPRESSION = 1 << 14
+LONGEST_EXPRESSION = 1 << 13
 # libpcap's time grows faster than the square of an expression's length, so a long one gets only these.
 _SHORT = 512
 _PPP, _WIFI, _RADIOTAP = 9, 105, 127

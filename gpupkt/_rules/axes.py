@@ -62,7 +62,8 @@ def without(whole: Spans, spans: Spans) -> Spans:
 
 def versions(addresses: Spans) -> Spans:
     """Every address of each IP version that some of `addresses` have."""
-    return union(whole[0] for whole in (IPV4, IPV6) if within(addresses, whole))
+    first, end = addresses[0][0], addresses[-1][1]
+    return IPV6 if first >= IPV6_START else IPV4 if end <= IPV6_START else ((0, NO_ADDRESS),)
 
 
 def protocols(numbers: Iterable[int]) -> Spans:

@@ -16,7 +16,7 @@ _TITLES = {
     "sport": "sport srcport sourceport",
     "dport": "dport port dstport destinationport",
     "flags": "flags tcpflags",
-    "": "comment description name note",
+    "": "comment comments description name note notes remark remarks",
 }
 _COLUMNS = {title: name for name, titles in _TITLES.items() for title in titles.split()}
 
@@ -30,7 +30,8 @@ class Columns:
         for cell in self._cells(row):
             title = _plain(cell)
             if title and title not in _COLUMNS:
-                raise ValueError(f"unknown column {values.shown(cell)}{suggest(title, _COLUMNS)}")
+                hint = suggest(title, _COLUMNS) or "; call it comment if it is no condition"
+                raise ValueError(f"unknown column {values.shown(cell)}{hint}")
             name = _COLUMNS.get(title)
             if name and name in self._names:
                 raise ValueError(f"two columns give {name}")
@@ -60,6 +61,8 @@ class Columns:
         return found
 
     def _cells(self, row: str) -> list[str]:
+        if row.count('"') % 2:
+            raise ValueError("a quote is not closed; a cell cannot hold a line break")
         try:
             row = row.strip() if self._delimiter == " " else row
             return next(csv.reader([row], delimiter=self._delimiter, skipinitialspace=True))

@@ -53,7 +53,7 @@ class Reader:
         whole = line if line.isascii() and "\x1a" not in line else line.translate(_PLAIN)
         line = whole.partition("#")[0]
         bare = line.strip().lstrip(' \t,;"')
-        if not bare.strip():
+        if not bare.strip() or (number == 1 and bare[:-1].lower() == "sep="):  # a hint for Excel
             return
         if "\0" in line:
             raise ValueError("this is not text; a rule file has one rule a line")

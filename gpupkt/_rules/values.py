@@ -28,7 +28,7 @@ def shown(word: str) -> str:
 
 def number(word: str, most: int, what: str) -> int:
     digits, base = (word[2:], 16) if word.startswith("0x") else (word, 10)
-    if 0 < len(digits) < 10 and set(digits) <= set("0123456789abcdef"[:base]) and int(digits, base) <= most:
+    if 0 < len(digits) < 10 and not digits.strip("0123456789abcdef"[:base]) and int(digits, base) <= most:
         return int(digits, base)
     raise ValueError(f"{shown(word)} is not a {what}: it must be a number from 0 to {most}")
 

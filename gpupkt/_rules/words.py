@@ -82,7 +82,7 @@ def box(found: dict[str, str]) -> Box:
     kind = values.kinds(proto)
     if version:
         src = axes.within(src, values.VERSIONS[version])
-    if not src or (dst != axes.ANY_ADDRESS and not axes.within(axes.versions(src), axes.versions(dst))):
+    if not src or {axes.versions(src), axes.versions(dst)} == {axes.IPV4, axes.IPV6}:
         raise ValueError("the rule mixes IPv4 and IPv6, so no packet could match it")
     if kind[0][0] >= axes.ARP and (src, dst) != (axes.ANY_ADDRESS, axes.ANY_ADDRESS):
         raise ValueError(f"{proto} packets have no IP addresses")
