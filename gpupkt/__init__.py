@@ -7,7 +7,9 @@ from gpupkt._pipeline import Pipeline
 from gpupkt._ports.packets import Collector
 from gpupkt._report import Report
 from gpupkt._routes import RouteTable
+from gpupkt._routes.next_hop import NextHop
 from gpupkt._rules import RuleTable
+from gpupkt._slow.handler import DeferredPacket, Link, SlowPath
 from gpupkt._stage import Setup, Stage, stage
 from gpupkt._stream.batch_stage import BatchStage, batch_stage
 from gpupkt._stream.batches import PacketBatch, Window
@@ -18,9 +20,12 @@ __all__ = [
     "BatchStage",
     "Collector",
     "CompileError",
+    "DeferredPacket",
     "Error",
     "Field",
     "InputError",
+    "Link",
+    "NextHop",
     "Packet",
     "PacketBatch",
     "Pipeline",
@@ -30,6 +35,7 @@ __all__ = [
     "RuleTable",
     "RunError",
     "Setup",
+    "SlowPath",
     "Stage",
     "Table",
     "Window",

@@ -6,7 +6,9 @@ from gpupkt._stream.gathering import Reorder, Stack
 from gpupkt._stream.packetize import Packetize
 from gpupkt.kernels._acl import ACL
 from gpupkt.kernels._fft import FFT
+from gpupkt.kernels._gateway import Gateway
 from gpupkt.kernels._gemm import GEMM
+from gpupkt.kernels._interface import Interface
 from gpupkt.kernels._ip import CheckIP, DecrementTTL
 from gpupkt.kernels._npy import SaveNpy
 from gpupkt.kernels._route import Route
@@ -17,6 +19,8 @@ __all__ = [
     "GEMM",
     "CheckIP",
     "DecrementTTL",
+    "Gateway",
+    "Interface",
     "Packetize",
     "PcapFilter",
     "Reorder",

@@ -23,6 +23,10 @@ class RunOptions:
     ] = None
     profile: Annotated[bool, Option("--profile", help="Run stages apart, to time each.")] = False
     batch_size: Annotated[int | None, Option(min=1, metavar="N", help="The most packets in a batch.")] = None
+    trace: Annotated[int, Option(min=0, metavar="N", help="Show N packets' ways through the stages.")] = 0
+    dropped: Annotated[
+        Path | None, Option(metavar="FILE", readable=False, help="Write dropped packets to a pcapng.")
+    ] = None
     json: Annotated[
         Path | None,
         Option(metavar="FILE", readable=False, help="Also write the report as JSON; - is standard output."),
@@ -31,7 +35,8 @@ class RunOptions:
     @property
     def settings(self) -> dict[str, Any]:
         """The keyword arguments for a Pipeline."""
-        return {name: getattr(self, name) for name in ("device", "profile", "batch_size", "filter")}
+        names = "device", "profile", "batch_size", "filter", "trace", "dropped"
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -27,6 +27,8 @@ class RuleTable:
         InputError: A line is not a rule, or the table is full.
     """
 
+    _for_stages = ("match", "_match")
+
     def __init__(self, rules: Iterable[str]) -> None:
         if isinstance(rules, os.PathLike | bytes) or not isinstance(rules, Iterable):
             raise InputError(f"RuleTable takes rule lines, not {rules!r:.60}; RuleTable.load reads a file")
