@@ -8,6 +8,7 @@ from gpupkt._ports.packets import Collector
 from gpupkt._report import Report
 from gpupkt._routes import RouteTable
 from gpupkt._routes.next_hop import NextHop
+from gpupkt._rules import RuleTable
 from gpupkt._slow.handler import DeferredPacket, Link, SlowPath
 from gpupkt._stage import Setup, Stage, stage
 from gpupkt._stream.batch_stage import BatchStage, batch_stage
@@ -31,6 +32,7 @@ __all__ = [
     "PipelineWarning",
     "Report",
     "RouteTable",
+    "RuleTable",
     "RunError",
     "Setup",
     "SlowPath",

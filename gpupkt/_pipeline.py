@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from gpupkt._bpf.stage import PcapFilter
 from gpupkt._checks import seconds, whole
 from gpupkt._compiler.program import Program
 from gpupkt._devices import Device, choose_device
@@ -36,6 +37,7 @@ class Pipeline:
         device: "auto", "cpu", "cuda", "cuda:N" or "python".
         profile: Run the stages apart, one batch at a time, so that each has a time of its own.
         batch_size: The most packets in a batch. The default suits the device.
+        filter: A tcpdump expression. It puts a `PcapFilter` before the stages.
         trace: Put this many packets' ways through the stages in the report. It implies `profile`.
         dropped: A pcapng file for the dropped packets, each with its stage and reason as a comment.
 
@@ -51,6 +53,7 @@ class Pipeline:
         device: str = "auto",
         profile: bool = False,
         batch_size: int | None = None,
+        filter: str | None = None,
         trace: int = 0,
         dropped: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -59,6 +62,8 @@ class Pipeline:
         if batch_size is not None:
             batch_size = whole("batch_size", batch_size, 1, MAX_BATCH_SIZE)
         plan, wiring = Plan(stages), Wiring(inputs, outputs)
+        if filter is not None:
+            plan.head.insert(0, PcapFilter(filter))
         log = None if dropped is None else Path(dropped)
         if log:
             wiring.check_other(log)
