@@ -9,7 +9,11 @@ import numpy as np
 import pytest
 from frames import udp
 from scapy.utils import RawPcapReader, RawPcapWriter
+from socket_support import endpoint, finished, udp_socket, url
 
+import gpupkt
+from gpupkt.apps import spectrometer
+from gpupkt.apps.sensor import Layout
 from support import need_module, through
 
 
@@ -119,3 +123,18 @@ def test_gen_makes_the_tones(dtype, scale):
     found = found.view(complex) if dtype[0] == "c" else found
     expected = sum(0.25 * np.exp(2j * np.pi * tone * np.arange(len(found))) for tone in (0.01, -0.2))
     np.testing.assert_allclose(found, expected if dtype[0] == "c" else expected.real, atol=0.006)
+
+
+def test_udp_feeds_the_spectrometer(compiled_device, tmp_path):
+    """The sender is a plain socket."""
+    address, layout = endpoint(), Layout(gpupkt.Field(0, 32), 8, 1024, "ci16_le")
+    values = np.random.default_rng(4).integers(-999, 999, (64, 512), np.int16)
+    options = {"fft": 1024, "integrate": 4, "device": compiled_device}
+    pipeline = spectrometer.build(url("udp", address), tmp_path / "out.npy", layout, **options)
+    pipeline.start(count=64)
+    with udp_socket() as sender:
+        for n in 1, 0, *range(2, 64):
+            sender.sendto(n.to_bytes(4) + bytes(4) + values[n].tobytes(), address)
+    assert finished(pipeline).consumed == 64
+    power = np.abs(np.fft.fft(values.astype(float).view(complex).reshape(4, 4, 1024))) ** 2
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), power.mean(axis=1), rtol=1e-3)
