@@ -144,6 +144,12 @@ def test_a_bad_title_or_row_is_never_skipped(text, cause):
         RuleTable(text)
 
 
+def test_a_compressed_file_that_is_cut_short_loads_no_rules():
+    Path("rules").write_bytes(gzip.compress(WORDS.encode())[:-10])
+    with pytest.raises(InputError, match="cannot read rules: the compressed file is cut short"):
+        RuleTable.load("rules")
+
+
 def test_limits(monkeypatch):
     with pytest.raises(InputError, match="line 1: the line is longer than 1,048,576"):
         RuleTable.load("/dev/zero")

@@ -45,6 +45,17 @@ def read_file(path: str | os.PathLike[str], must_be_whole: bool) -> Routes:
     return routes
 
 
+def text_pieces(path: str | os.PathLike[str]) -> Iterator[str]:
+    """The text of any other file that may be saved in these ways."""
+    name = os.fspath(path)
+    with closing(_unpacked(name)) as rest:
+        try:
+            first = next(rest, b"")
+            yield from _decoded(itertools.chain([first], rest), _encoding(first))
+        except EOFError:
+            raise InputError(f"cannot read {name}: the compressed file is cut short") from None
+
+
 def _unpacked(name: str) -> Generator[bytes]:
     """The file's content. If it is compressed and cut short, EOFError follows the last of it."""
     with ExitStack() as stack:

@@ -9,7 +9,7 @@ from typing import Self
 
 from gpupkt._errors import InputError
 from gpupkt._packet import Packet
-from gpupkt._routes.text import read_text
+from gpupkt._routes.files import text_pieces
 from gpupkt._rules.build import build
 from gpupkt._rules.reader import Reader, Rule
 from gpupkt._rules.search import make_match
@@ -40,7 +40,7 @@ class RuleTable:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Reads a rule file, plain or compressed. An InputError names the file, the line and the cause."""
         table = cls.__new__(cls)
-        table._install(Reader(os.fspath(path), read_text(path)))
+        table._install(Reader(os.fspath(path), text_pieces(path)))
         return table
 
     def _install(self, read: Reader) -> None:
