@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpupkt._packet.access import layer, peek
+from gpupkt._packet.layers import locate
 
 if TYPE_CHECKING:
     from gpupkt._packet import Packet
@@ -16,6 +17,7 @@ def stir(state: int, word: int) -> int:
 
 
 def hash_flow(pkt: Packet) -> int:
+    locate(pkt)  # again, or a stage that hashes only a few packets would find the transport layer of them all
     first = layer(pkt.is_ip, pkt._l3) + (12 if pkt.is_ipv4 else 8)
     state = 0
     for word in range(2 if pkt.is_ipv4 else 8):
