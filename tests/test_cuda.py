@@ -19,6 +19,7 @@ from support import need_module, need_program
 
 DPDK_22_11 = MbufLayout(0, 16, 18, 20, 24, 36, 40, 64, 3 << 61, 1 << 61, 88, 16)
 EM_CUDA = 190
+ROUTES = gpupkt.RouteTable(["default"])
 
 
 def everything_else():
@@ -34,6 +35,7 @@ def everything_else():
         pkt.count("n", wide.compare_exchange(0, 1, 2) + narrow.bitwise_or(0, 1) + narrow.bitwise_and(0, 1))
         pkt.set_u64(0, read(pkt, pkt.u8(0)) // pkt.meta.n + int(weights[0, 1] * 2.5))
         pkt.update_checksums()
+        pkt.dst6 = ROUTES.via(ROUTES.hop_index6(pkt.src6))
 
     return stage
 
@@ -44,9 +46,7 @@ def test_kernels_compile(layout, capability, tmp_path, monkeypatch):
     need_module("numba_cuda")
     monkeypatch.setenv("GPUPKT_CACHE", str(tmp_path))
     setup = gpupkt.Setup(("in",), ("out",))
-    router = [
-        stage.build(setup) for stage in (CheckIP(), Route(gpupkt.RouteTable(["default"])), DecrementTTL())
-    ]
+    router = [stage.build(setup) for stage in (CheckIP(), Route(ROUTES), DecrementTTL())]
     cubins = Program(router, fused=True).cuda_code(layout, capability)
     cubins += Program([everything_else(), rewrite.build(setup)], fused=False).cuda_code(layout, capability)
     check_cubins(cubins, 3, capability)
