@@ -23,6 +23,7 @@ from gpupkt._stream.gathering import Gathering
 from gpupkt._stream.outflow import Handover
 
 MAX_BATCH_SIZE = 65536
+STREAM_BATCH_BYTES = 4 << 20
 MAX_TRACED = 100_000
 
 
@@ -185,8 +186,10 @@ def _compile(
     batch_size: int | None,
 ) -> None:
     copying = stages[-1]._copying if stages and isinstance(stages[-1], Gathering) else None
-    launches = 2 if copying and device.gpu else 1  # for each batch, which a larger one makes up for
-    device.batch_size = batch_size or launches * device.batch_size
+    if copying and device.gpu and not copying.ragged:
+        # Enough work to pay for two launches, in batches small enough that several overlap.
+        device.batch_size = min(max(STREAM_BATCH_BYTES // copying.size, 1024), 8192)
+    device.batch_size = batch_size or device.batch_size
     if profile:
         device.slots = 1
     functions = [each.build(setup) for each in stages]

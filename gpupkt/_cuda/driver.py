@@ -14,7 +14,6 @@ from gpupkt._errors import InputError, RunError
 COMPUTE_CAPABILITY = 75, 76  # device attributes
 CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM = 91
 STREAM_NON_BLOCKING = 1
-URGENT = -100  # the driver takes the highest priority that it has: packets go before batch stages
 
 
 @functools.cache
@@ -74,7 +73,7 @@ class Gpu:
             self.call(name, handle)
 
     def create_stream(self) -> int:
-        return self.create("cuStreamCreateWithPriority", STREAM_NON_BLOCKING, URGENT)
+        return self.create("cuStreamCreate", STREAM_NON_BLOCKING)
 
     def settle(self, stream: int) -> None:
         self.destroy("cuStreamSynchronize", stream)
