@@ -5,6 +5,7 @@ from gpupkt._errors import CompileError, Error, InputError, PipelineWarning, Run
 from gpupkt._packet import Packet
 from gpupkt._pipeline import Pipeline
 from gpupkt._ports.packets import Collector
+from gpupkt._ports.template import TrafficGenerator
 from gpupkt._report import Report
 from gpupkt._routes import RouteTable
 from gpupkt._stage import Setup, Stage, stage
@@ -12,6 +13,7 @@ from gpupkt._stream.batch_stage import BatchStage, batch_stage
 from gpupkt._stream.batches import PacketBatch, Window
 from gpupkt._stream.field import Field
 from gpupkt._table import Table
+from gpupkt._trial import Verdict, verdicts
 
 __all__ = [
     "BatchStage",
@@ -30,10 +32,13 @@ __all__ = [
     "Setup",
     "Stage",
     "Table",
+    "TrafficGenerator",
+    "Verdict",
     "Window",
     "batch_stage",
     "ipv4",
     "ipv6",
     "mac",
     "stage",
+    "verdicts",
 ]

@@ -6,4 +6,5 @@ from gpupkt._ports.rows import Rows
 LONGEST: int
 
 class FeedSource(Source):
+    done: int
     def __init__(self, supply: Iterator[Rows | None], total: int | None = None) -> None: ...

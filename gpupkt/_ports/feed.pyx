@@ -22,7 +22,8 @@ cdef class FeedSource(Source):
     cdef const int64_t[::1] time
     cdef const uint16_t[::1] link_type
     cdef Py_ssize_t index, count
-    cdef int64_t done, total
+    cdef readonly int64_t done  # packets lent so far
+    cdef int64_t total
 
     def __init__(self, supply, total=None):
         self.supply, self.arena = supply, Arena(2 * LONGEST + 4096)

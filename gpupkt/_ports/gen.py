@@ -1,22 +1,24 @@
-"""`gen:`, an input of seeded Ethernet, IPv4 and UDP traffic."""
+"""`gen:`, an input of seeded traffic: UDP flows, a scapy template's packets, or an instrument's stream."""
 
 from __future__ import annotations
 
 import ipaddress
 import re
+from functools import partial
 
 import numpy as np
 
+from gpupkt._ports import mix
 from gpupkt._ports.base import Port, Use
 from gpupkt._ports.feed import FeedSource
 from gpupkt._ports.options import Options
 from gpupkt._ports.packet_set import PacketSet
 from gpupkt._ports.replay import ReplaySource
-from gpupkt._ports.rows import HEADERS, LONGEST_FRAME, MACS, write_udp_headers
+from gpupkt._ports.rows import HEADERS, MACS, write_udp_headers
 from gpupkt._ports.signal import Signal
+from gpupkt._ports.template import Template
 from gpupkt._stream.samples import SampleType
-
-_MOST_BYTES = 1 << 30
+from gpupkt._user_code import UserCode, check_reference
 
 
 class GeneratorPort(Port):
@@ -36,8 +38,17 @@ class GeneratorPort(Port):
         self._signal = Signal(samples, self._seed, options) if samples else None
         if self._signal:
             return
-        self._size = options.integer("size", 64, HEADERS.itemsize, LONGEST_FRAME)
-        self._flows = options.integer("flows", 1024, 1, 1 << 24)
+        sizes = options.get("size", None, mix.parse_sizes)
+        flows = options.integer("flows", None, 1, mix.MOST_FLOWS)
+        reference = options.get("template", None, check_reference)
+        self._template = None
+        if reference:
+            self._template = Template(
+                partial(UserCode().find, reference), sizes, flows, self._count, self._seed
+            )
+            return
+        self._sizes = sizes or [64]
+        self._flows = flows or -(-mix.FLOWS // len(self._sizes)) * len(self._sizes)
         self._ttl = options.integer("ttl", 64, 0, 255)
         # The addresses default to the two halves of the block that RFC 2544 sets aside for benchmarks.
         self._ranges = {
@@ -46,24 +57,32 @@ class GeneratorPort(Port):
             "sport": options.get("sport", range(49152, 65536), _ports),
             "dport": options.get("dport", range(9, 10), _ports),
         }
-        if self._flows * self._size > _MOST_BYTES:
-            raise options.error(f"flows times size must be at most {_MOST_BYTES:,} bytes")
+        if self._flows * sum(self._sizes) > mix.MOST_BYTES * len(self._sizes):
+            raise options.error(f"flows times size must be at most {mix.MOST_BYTES:,} bytes")
 
     def _open(self, use: Use) -> None:
         if self._signal:
             self._sources = [FeedSource(self._signal.rows(use.messages), self._count)]
             return
+        packets = self._template.packets if self._template else self._udp_flows()
+        self._link_type = int(packets.link_type[0])
+        self._sources = [ReplaySource(packets, self._count, use.writes, use.in_flight)]
+
+    def _udp_flows(self) -> PacketSet:
         flows = self._flows if self._count is None else max(1, min(self._flows, self._count))
-        packets = PacketSet(np.full(flows, self._size), self._link_type)
+        packets = PacketSet(np.resize(self._sizes, flows), self._link_type)
         # NumPy keeps a bit generator's raw stream the same in every release, unlike Generator's methods.
         draws = np.random.PCG64(self._seed).random_raw((flows, len(self._ranges)))
         fields = {
             field: values.start + draws[:, column] % len(values)
             for column, (field, values) in enumerate(self._ranges.items())
         }
-        headers = packets.rows()[:, : HEADERS.itemsize]  # payloads are zeros
-        write_udp_headers(headers, self._size, MACS, ttl=self._ttl, id=np.arange(flows) & 0xFFFF, **fields)
-        self._sources = [ReplaySource(packets, self._count, use.writes, use.in_flight)]
+        headers = np.zeros((flows, HEADERS.itemsize), np.uint8)  # payloads are zeros
+        write_udp_headers(
+            headers, packets.length, MACS, ttl=self._ttl, id=np.arange(flows) & 0xFFFF, **fields
+        )
+        packets.write_starts(headers)
+        return packets
 
 
 def _addresses(text: str) -> range:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpupkt._engine.memory import Memory
+
+Row = tuple[bytes, int, int, int]  # one packet: its bytes, nanoseconds, wire length and link type
 
 _LINE = 64
 
@@ -32,10 +36,19 @@ class PacketSet:
         self.size = int(slots.sum())
         self.memory = Memory(self.size + _LINE)  # so that even an empty last packet lies inside it
 
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> PacketSet:
+        frames, times, wire_lengths, link_types = zip(*rows, strict=True) if rows else ((), (), (), ())
+        packets = cls([len(frame) for frame in frames], link_types, wire_lengths, times)
+        view = memoryview(packets.memory)
+        for offset, frame in zip(packets.offset.tolist(), frames, strict=True):
+            view[offset : offset + len(frame)] = frame
+        return packets
+
     def __len__(self) -> int:
         return len(self.length)
 
-    def rows(self) -> NDArray[np.uint8]:
-        """The bytes of packets that all have one length, as a (packets, length) view."""
-        slots = np.frombuffer(memoryview(self.memory), np.uint8, self.size).reshape(len(self), -1)
-        return slots[:, : self.length[0]]
+    def write_starts(self, starts: NDArray[np.uint8]) -> None:
+        """Puts a row of up to 64 bytes at the start of each packet."""
+        lines = np.frombuffer(memoryview(self.memory), np.uint8, self.size).reshape(-1, _LINE)
+        lines[self.offset // _LINE, : starts.shape[1]] = starts

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from gpupkt._errors import InputError
 from gpupkt._ports.base import Port, Use
 from gpupkt._ports.collect import CollectingSink
-from gpupkt._ports.packet_set import PacketSet
+from gpupkt._ports.packet_set import PacketSet, Row
 from gpupkt._ports.replay import ReplaySource
 
 if TYPE_CHECKING:
@@ -18,36 +19,41 @@ if TYPE_CHECKING:
 _ETHERNET = 1
 
 
+def is_scapy(item: object) -> bool:
+    """Whether it is a scapy packet, found without importing scapy."""
+    scapy = sys.modules.get("scapy.packet")
+    return bool(scapy and isinstance(item, scapy.Packet))
+
+
+def rows_of(item: Any, index: int) -> Iterable[Row]:
+    """The packets that item `index` of a list stands for. Bytes are an Ethernet frame with time 0."""
+    if isinstance(item, bytes | bytearray | memoryview):
+        frame = bytes(item)
+        return [(frame, 0, len(frame), _ETHERNET)]
+    if is_scapy(item):
+        from gpupkt._ports.scapy_bridge import from_scapy
+
+        return from_scapy(item, f"item {index} of the packets")
+    hint = "; several inputs must all be ports, in a list" * isinstance(item, str | os.PathLike | Port)
+    raise InputError(
+        f"item {index} of the packets is of type {type(item).__name__}, not bytes or a scapy packet{hint}"
+    )
+
+
 class PacketsPort(Port):
-    """Scapy packets or bytes, copied when the port is made. Bytes are Ethernet frames with time 0."""
+    """Scapy packets or bytes, copied when the port is made."""
 
     _can_send = False
 
-    def __init__(self, packets: Iterable[object]) -> None:
+    def __init__(self, packets: Sequence[object]) -> None:
         super().__init__("packets")
-        self._from_scapy = False
-        rows: list[tuple[bytes, int, int, int]] = []
-        for index, packet in enumerate(packets):
-            if isinstance(packet, bytes | bytearray | memoryview):
-                frame = bytes(packet)
-                rows.append((frame, 0, len(frame), _ETHERNET))
-            elif (scapy := sys.modules.get("scapy.packet")) and isinstance(packet, scapy.Packet):
-                from gpupkt._ports.scapy_bridge import from_scapy
+        self._from_scapy = any(map(is_scapy, packets))
+        self._hold([row for index, item in enumerate(packets) for row in rows_of(item, index)])
 
-                rows += from_scapy(packet, index)
-                self._from_scapy = True
-            else:
-                kind = type(packet).__name__
-                raise InputError(
-                    f"item {index} of the packet list is of type {kind}, not bytes or a scapy packet"
-                )
-        frames, times, wire_lengths, link_types = zip(*rows, strict=True) if rows else ((), (), (), ())
-        self._packets = PacketSet([len(frame) for frame in frames], link_types, wire_lengths, times)
-        view = memoryview(self._packets.memory)
-        for offset, frame in zip(self._packets.offset.tolist(), frames, strict=True):
-            view[offset : offset + len(frame)] = frame
+    def _hold(self, rows: Sequence[Row]) -> None:
+        self._packets = PacketSet.of(rows)
         if rows:
-            self._link_type = link_types[0]
+            self._link_type = rows[0][3]
 
     def _open(self, use: Use) -> None:
         self._sources = [ReplaySource(self._packets, len(self._packets), use.writes, use.in_flight)]

@@ -6,9 +6,11 @@ Importing this imports scapy, so do it only once scapy is needed.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
+from scapy.base_classes import Gen, SetGen
 from scapy.config import conf
 from scapy.layers.inet import IP
 from scapy.layers.inet6 import IPv6
@@ -16,22 +18,37 @@ from scapy.layers.l2 import DestMACField
 from scapy.packet import Packet, Raw
 from scapy.plist import PacketList
 from scapy.utils import EDecimal
+from scapy.volatile import VolatileValue
 
 from gpupkt._errors import InputError
-
-Row = tuple[bytes, int, int, int]
+from gpupkt._ports.packet_set import Row
 
 # Raw is bytes, and so Ethernet. IPv4 and IPv6 share LINKTYPE_RAW, so that one pcap file can hold both.
 _LINK_TYPES: dict[type, int] = {Raw: 1, IP: 101, IPv6: 101}
 
 
-def from_scapy(template: Packet, index: int) -> list[Row]:
-    """The packets that scapy's `send` would make of item `index`: several if a field has a range or list."""
+def from_scapy(template: Packet, what: str, sizes: Iterator[int] | None = None) -> Iterator[Row]:
+    """The packets that scapy's `send` would make: several if a field has a range or list.
+
+    Each is given a payload of zeros, if it needs one to reach the next of `sizes`.
+    """
     try:
         link_type = _link_type(template)
-        return [_row(packet, link_type) for packet in template]  # iterating yields copies
+        for packet in template:  # iterating yields copies
+            yield _row(packet, link_type, next(sizes) if sizes else 0)
     except Exception as problem:  # a bad field value can raise anything
-        raise InputError(f"item {index} of the packet list cannot be built: {problem}") from problem
+        raise InputError(f"{what} cannot be built: {problem}") from problem
+
+
+def variety(template: Packet, most: int) -> int:
+    """How many packets the ranges and lists in a template's fields make, or any number above `most`."""
+    count = 1
+    for layer in template.iterpayloads():
+        for name, value in layer.fields.items():
+            if not (layer.get_field(name).islist or isinstance(value, VolatileValue | Packet)):
+                values = value if isinstance(value, Gen) else SetGen(value)
+                count *= sum(1 for _ in itertools.islice(values, most + 1))
+    return count
 
 
 def _link_type(packet: Packet) -> int:
@@ -41,13 +58,16 @@ def _link_type(packet: Packet) -> int:
     raise ValueError(f"its first layer, {type(packet).__name__}, has no link type; put Ether() or IP() first")
 
 
-def _row(packet: Packet, link_type: int) -> Row:
+def _row(packet: Packet, link_type: int, size: int) -> Row:
     # Scapy would fill an unset destination by asking the network, and use broadcast if nobody answered.
     for layer in packet.iterpayloads():
         for field in layer.fields_desc:
             if isinstance(field, DestMACField) and layer.getfieldval(field.name) is None:
                 layer.setfieldval(field.name, "ff:ff:ff:ff:ff:ff")
     data = bytes(packet)
+    if len(data) < size:
+        packet.add_payload(Raw(bytes(size - len(data))))
+        data = bytes(packet)
     time = round(Decimal(str(packet.time)).scaleb(9))
     if not -(1 << 63) <= time < 1 << 63:
         raise ValueError(f"its time, {packet.time} seconds since 1970, is outside the years 1678 to 2261")

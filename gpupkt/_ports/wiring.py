@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from gpupkt._errors import InputError
 from gpupkt._ports.base import Port
+from gpupkt._ports.lazy import LazyPort, is_lazy
+from gpupkt._ports.packets import Collector, PacketsPort
 from gpupkt._ports.registry import parse_port
 
 PortName = str | os.PathLike[str] | Port
@@ -18,7 +20,7 @@ class Wiring:
     def __init__(self, inputs: Any, outputs: Any) -> None:
         self._by_text: dict[str, Port] = {}
         self.inputs = [self._input(each) for each in _several_inputs(inputs)]
-        self._lists: list[tuple[list[Any], Any]] = []
+        self._lists: list[tuple[Any, Collector]] = []
         self.outputs = [self._output(each) for each in _several_outputs(outputs)]
         self.ports = list(dict.fromkeys(self.inputs + self.outputs))  # each once, inputs first
         for index, port in enumerate(self.inputs):
@@ -45,7 +47,10 @@ class Wiring:
         """Puts the run's packets in the lists that were given as outputs, in the inputs' own form."""
         as_scapy = any(getattr(port, "_from_scapy", False) for port in self.inputs)
         for given, collector in self._lists:
-            given[:] = collector.to_scapy() if as_scapy else collector.packets
+            if _is_packet_list(given):
+                given.res[:] = collector.to_scapy()
+            else:
+                given[:] = collector.to_scapy() if as_scapy else collector.packets
 
     def _named(self, name: PortName) -> Port:
         if isinstance(name, Port):
@@ -57,9 +62,7 @@ class Wiring:
 
     def _input(self, given: Any) -> Port:
         if not _is_name(given):
-            from gpupkt._ports.packets import PacketsPort
-
-            return PacketsPort(given)
+            return LazyPort(given) if is_lazy(given) else PacketsPort(_listed(given))
         port = self._named(given)
         if _is_file(port) and not isinstance(given, Port):
             port = parse_port(os.fspath(given))  # a file can be read twice at once
@@ -68,9 +71,7 @@ class Wiring:
         return port
 
     def _output(self, given: Any) -> Port:
-        if isinstance(given, list) and not given:
-            from gpupkt._ports.packets import Collector
-
+        if (isinstance(given, list) or _is_packet_list(given)) and not len(given):
             self._lists.append((given, collector := Collector()))
             return collector
         if not _is_name(given):
@@ -87,16 +88,24 @@ def _is_name(given: Any) -> bool:
     return isinstance(given, str | os.PathLike | Port)
 
 
-def _several_inputs(given: Any) -> list[Any]:
-    if _is_name(given):
-        return [given]
+def _is_packet_list(given: Any) -> bool:
+    return hasattr(type(given), "listname")  # scapy's
+
+
+def _listed(given: Any) -> list[Any]:
     if isinstance(given, bytes | bytearray | memoryview):
-        return [[given]]
+        return [given]
     if not isinstance(given, Iterable) and not hasattr(given, "__getitem__"):
         raise InputError(f"an input is a port string, a path, a port or a list of packets, not {given!r:.80}")
-    items = list(given)
+    return list(given)
+
+
+def _several_inputs(given: Any) -> list[Any]:
+    if _is_name(given) or is_lazy(given):
+        return [given]
+    items = _listed(given)
     several = any(
-        _is_name(item) or isinstance(item, list | tuple) or hasattr(item, "listname")
+        _is_name(item) or isinstance(item, list | tuple | Iterator) or _is_packet_list(item)
         for item in items[:1] + items[-1:]
     )
     return items if several else [items]
