@@ -14,6 +14,7 @@ from gpupkt._stream.batches import PacketBatch, Window
 from gpupkt._stream.field import Field
 from gpupkt._table import Table
 from gpupkt._trial import Verdict, verdicts
+from gpupkt._yaml import load_pipeline
 
 __all__ = [
     "BatchStage",
@@ -38,6 +39,7 @@ __all__ = [
     "batch_stage",
     "ipv4",
     "ipv6",
+    "load_pipeline",
     "mac",
     "stage",
     "verdicts",

@@ -159,7 +159,8 @@ def test_a_list_of_templates_and_sizes_with_weights():
 
 def test_a_port_string_names_a_template_in_a_file(tmp_path):
     (tmp_path / "traffic.py").write_text(
-        "from scapy.layers.inet import IP, UDP\nprobe = IP(src='192.0.2.1', dst='192.0.2.2') / UDP(dport=(1, 3))\n"
+        "from scapy.layers.inet import IP, UDP\n"
+        "probe = IP(src='192.0.2.1', dst='192.0.2.2') / UDP(dport=(1, 3))\n"
     )
     got = collect(f"gen:?template={tmp_path}/traffic.py:probe&count=4&size=99").to_scapy()
     assert [(packet.dport, packet.len) for packet in got] == [(1, 99), (2, 99), (3, 99), (1, 99)]

@@ -7,6 +7,7 @@ import sys
 import warnings
 from typing import Any
 
+from gpupkt._cli import run_file  # noqa: F401 (importing a command adds it)
 from gpupkt._cli.commands import app
 from gpupkt._errors import Error, InputError, PipelineWarning
 

@@ -28,7 +28,7 @@ def is_lazy(given: object) -> bool:
 
 
 class ReadAhead:
-    """Advances an iterator on a thread of its own, so that one which blocks holds up no packet and no stop."""
+    """Advances an iterator on its own thread, so that one which blocks holds up no packet and no stop."""
 
     def __init__(self, rows: Iterator[Row]) -> None:
         self.ready: deque[Row] = deque()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import re
+from pathlib import Path
 
 from gpupkt._errors import suggest
 from gpupkt._ports.base import Port
@@ -35,7 +36,7 @@ def parse_port(text: str) -> Port:
     options = Options(text, query)
     if match and scheme in _SCHEMES:
         (module, kind), target = _SCHEMES[scheme], match[3]
-    elif match and (match[2] or not (".pcap" in address or os.path.exists(address))):
+    elif match and not names_file(address, Path()):
         raise options.error(
             f"unknown kind of port {scheme!r}{suggest(match[1].lower(), _SCHEMES)}; the kinds are "
             f"{', '.join(name + ':' for name in _SCHEMES)}, and a file of this name is written ./{address}"
@@ -50,6 +51,16 @@ def parse_port(text: str) -> Port:
     port._cores = options.get("cores", [], _cores)
     options.refuse_unknown()
     return port
+
+
+def names_file(address: str, folder: Path) -> bool:
+    """Whether the part of a port string before its options is a path, as seen from a folder."""
+    match = _SCHEME.fullmatch(address)
+    if match is None:
+        return address not in ("", "-")
+    return (
+        match[1] not in _SCHEMES and not match[2] and (".pcap" in address or os.path.exists(folder / address))
+    )
 
 
 def _cores(text: str) -> list[int]:

@@ -37,10 +37,10 @@ class Wiring:
         """Refuses an output that is also an input, or another output, under any name."""
         for index, output in enumerate(self.outputs):
             for port in self.inputs:
-                if _same_file(port._reads, output._writes):
+                if same_file(port._reads, output._writes):
                     raise InputError(f"output {output.name} would overwrite input {port.name}")
             for port in self.outputs[:index]:
-                if port is not output and _same_file(port._writes, output._writes):
+                if port is not output and same_file(port._writes, output._writes):
                     raise InputError(f"outputs {port.name} and {output.name} are the same file")
 
     def fill_lists(self) -> None:
@@ -121,7 +121,7 @@ def _is_file(port: Port) -> bool:
     return port._reads is not None and port._mbuf_layout is None
 
 
-def _same_file(one: Path | None, other: Path | None) -> bool:
+def same_file(one: Path | None, other: Path | None) -> bool:
     if one is None or other is None:
         return False
     if one.exists() and other.exists():

@@ -1,0 +1,93 @@
+"""`gpupkt run`, which runs the pipeline that a YAML file describes."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from gpupkt._cli.commands import app
+from gpupkt._cli.files import check_files
+from gpupkt._cli.options import RunOptions, with_options
+from gpupkt._cli.running import run
+from gpupkt._errors import InputError, PipelineWarning, suggest
+from gpupkt._pipeline import Pipeline
+
+
+def _print_schema(wanted: bool) -> None:
+    if wanted:
+        from gpupkt._yaml.schema import schema_text
+
+        print(schema_text(), end="")
+        raise typer.Exit
+
+
+def _print_example(name: str | None) -> None:
+    if name is not None:
+        from importlib.resources import files
+
+        shipped = {
+            each.name[:-5]: each for each in files("gpupkt.apps").iterdir() if each.name.endswith(".yaml")
+        }
+        if name not in shipped:
+            names = ", ".join(sorted(shipped))
+            raise InputError(f"no example is called {name!r}{suggest(name, shipped)}; there are {names}")
+        print(shipped[name].read_text(), end="")
+        raise typer.Exit
+
+
+@app.command("run")
+@with_options
+def run_file(
+    context: typer.Context,
+    file: Annotated[
+        Path, Argument(metavar="PIPELINE.yaml", readable=False, help="Inputs, stages and outputs.")
+    ],
+    *,
+    overrides: Annotated[
+        list[str] | None,
+        Option(
+            "--set", metavar="KEY=VALUE", help="Replace a value, as in inputs.0.queues=4. May be repeated."
+        ),
+    ] = None,
+    check: Annotated[
+        bool, Option("--check", help="Check the file and compile it, but open no port.")
+    ] = False,
+    example: Annotated[
+        str | None,
+        Option(
+            metavar="APP",
+            callback=_print_example,
+            is_eager=True,
+            help="Print an app's file, such as router's, and exit.",
+        ),
+    ] = None,
+    schema: Annotated[
+        bool,
+        Option("--schema", callback=_print_schema, is_eager=True, help="Print the JSON Schema and exit."),
+    ] = False,
+    options: RunOptions,
+) -> None:
+    """Run the pipeline that a YAML file describes."""
+    from gpupkt._yaml.description import Description
+    from gpupkt._yaml.overrides import from_command
+
+    found = Description(file, from_command(overrides or []))
+
+    def build(**settings: Any) -> Pipeline:
+        """An option that was left at its default does not replace the file's value."""
+        for key in found.settings:
+            if getattr(context.get_parameter_source(key), "name", None) == "DEFAULT":
+                settings.pop(key, None)
+        return found.build(**settings)
+
+    used = found.inputs, found.outputs, found.files.reads, found.files.writes
+    if not check:
+        return run(build, options, *used)
+    check_files(*used, options.json)
+    device = build(**options.settings).device
+    for path in found.input_files:
+        if not path.exists():
+            warnings.warn(f"the input {path} does not exist", PipelineWarning, stacklevel=1)
+    print(f"{file} is valid, and its stages are ready for {device}")

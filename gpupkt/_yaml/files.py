@@ -1,0 +1,63 @@
+"""The files that a pipeline file names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpupkt._errors import InputError
+from gpupkt._ports.base import Port
+from gpupkt._ports.wiring import same_file
+from gpupkt._user_code import UserCode
+from gpupkt._yaml.node import Node
+
+
+def located(text: str, folder: Path) -> Path:
+    if "\0" in text:
+        raise InputError("a file's name cannot hold a NUL character")
+    return folder / os.path.expanduser(text)
+
+
+class Files:
+    def __init__(self, source: Path) -> None:
+        self.writes: list[Path] = []  # by stages
+        self._reads = [source]
+        self._code = UserCode()
+
+    @property
+    def reads(self) -> list[Path]:
+        """All but the inputs."""
+        return [*self._reads, *self._code.files]
+
+    def path(self, node: Node, *, written: bool = False) -> Path:
+        path = located(node.text("a path"), node.folder)
+        (self.writes if written else self._reads).append(path)
+        return path
+
+    def code(self, node: Node) -> Any:
+        with node.blame():
+            return self._code.find(node.text("FILE.py:NAME"), node.folder)
+
+    def array(self, node: Node) -> np.ndarray[Any, Any]:
+        path = self.path(node)
+        try:
+            with path.open("rb") as file:
+                return np.lib.format.read_array(file, allow_pickle=False)
+        except (OSError, ValueError, MemoryError) as problem:
+            cause = getattr(problem, "strerror", None) or problem
+            raise InputError(f"cannot read an array from {path}: {cause}") from None
+
+    def check(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
+        """Refuses the clashes that a `Pipeline` cannot see."""
+        captures = [port._writes for port in outputs]
+        pairs = [(written, read) for written in captures for read in self.reads]
+        for index, written in enumerate(self.writes):
+            others = [*self.reads, *self.writes[:index], *captures, *(port._reads for port in inputs)]
+            pairs += [(written, other) for other in others if other]
+        for output, other in pairs:
+            if same_file(output, other):
+                raise InputError(f"output {output} would overwrite {other}")
