@@ -23,6 +23,7 @@ SAVED = {
     "utf-16 with no bom": ROUTER.encode("utf-16-be"),
     "latin-1 comment": ("# café\n" + ROUTER).encode("latin-1"),
     "tabs": ROUTER.replace(": ", ":\t").replace("\n", "\t\n").encode(),
+    "no-break spaces": ROUTER.replace(" ", "\xa0").encode(),
     "no last newline": ROUTER.rstrip().encode(),
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import signal
 import sys
 import warnings
@@ -17,6 +18,8 @@ def main() -> None:
     # A shell starts background jobs with SIGINT ignored, so that one is set too.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name in a report may not fit the locale
     warnings.simplefilter("always", PipelineWarning)
     warnings.showwarning = _show_warning
     try:

@@ -15,14 +15,15 @@ _LAST_COLON = re.compile(r":(?=[ ]*[\n\0,\]}]|[ ]+#)")
 
 
 class Scanner(yaml.SafeLoader):
-    """Reads `2001:db8::`, `[::1]`, `[gen:?size=64]` and `outputs: null:` as plain text, and tabs as spaces.
+    """Reads `2001:db8::`, `[::1]`, `[gen:?size=64]` and `outputs: null:` as plain text.
 
-    YAML itself rejects these or, for the first in a list, takes it for a key. Only its events are used, so it
-    constructs no object.
+    Outside quotes and blocks, tabs and the no-break spaces that web pages leave behind are spaces.
+
+    Only its events are used, so it constructs no object.
     """
 
     def __init__(self, text: str) -> None:
-        super().__init__(text.replace("\t", " "))
+        super().__init__(text.replace("\t", " ").replace("\xa0", " "))
         self._written = text + "\0"
 
     def scan_to_next_token(self) -> None:
@@ -36,11 +37,11 @@ class Scanner(yaml.SafeLoader):
                 )
 
     def scan_flow_scalar(self, style: str) -> Any:
-        with self._with_tabs():
+        with self._as_written():
             return super().scan_flow_scalar(style)
 
     def scan_block_scalar(self, style: str) -> Any:
-        with self._with_tabs():
+        with self._as_written():
             return super().scan_block_scalar(style)
 
     def check_value(self) -> bool:
@@ -72,7 +73,7 @@ class Scanner(yaml.SafeLoader):
         token.end_mark = self.get_mark()
 
     @contextmanager
-    def _with_tabs(self) -> Iterator[None]:
+    def _as_written(self) -> Iterator[None]:
         spaced, self.buffer = self.buffer, self._written
         try:
             yield
