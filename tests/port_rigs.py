@@ -176,13 +176,6 @@ class Memif(RingDevice):
         wait_for(lambda: all(end.link_up for end in ends))
         self.near.receive()  # a memif client offers its buffers when it is first polled
         self.pool = dpdk.Mempool(8191)
-        self.stack.callback(self.disconnect)
-
-    def disconnect(self):
-        """The driver crashes if an end is closed while DPDK's own thread is handling its peer's leaving."""
-        self.near.close()
-        wait_for(lambda: not self.far.link_up)
-        time.sleep(0.05)
 
     def feed(self, packets):
         self.far.send(self.pool.alloc_bulk(packets))

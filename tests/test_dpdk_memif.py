@@ -1,5 +1,7 @@
 """gpupkt and DPDK's own dpdk-testpmd exchange packets over memif."""
 
+import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -57,3 +59,31 @@ def test_smallest_settings_and_requests(dpdk, memif):
     pipeline.run(count=2 * len(packets), duration=60)
     assert collector.packets == [swapped(packet) for packet in packets]
     assert pool_usage() == []
+
+
+BOTH_ENDS = """
+import os, time
+from gpupkt import dpdk
+
+for turn in range(60):
+    os.symlink(f"server{turn}", f"client{turn}")  # in one process, each end needs a path of its own
+    ends = [
+        dpdk.EthernetPort(f"net_memif{i},role={role},socket={os.getcwd()}/{role}{turn},socket-abstract=no")
+        for i, role in enumerate(["server", "client"])
+    ]
+    while turn % 4 < 2 and not all(end.link_up for end in ends):
+        time.sleep(0.001)
+    for end in ends[:: 1 if turn % 2 else -1]:
+        end.close()
+print("survived")
+"""
+
+
+def test_both_ends_close_at_once(dpdk):
+    """One end's leaving reaches the other on DPDK's interrupt thread, while that one is being closed.
+
+    Half of the pairs close before they have finished connecting.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        done = subprocess.run([sys.executable, "-c", BOTH_ENDS], cwd=folder, capture_output=True, timeout=200)
+    assert (done.returncode, done.stdout) == (0, b"survived\n"), done.stderr.decode()

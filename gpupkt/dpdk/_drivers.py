@@ -24,13 +24,15 @@ class Driver:
     # It fails, or loses a packet, if the pool runs out during a burst; a packet can take this many bytes.
     reserve: int = 0
     maps_gpu: bool = False  # its NIC can reach GPU memory, once that is mapped to it
+    # Stopping it frees what its interrupt handler also frees when the peer leaves, and they share no lock.
+    races: bool = False
 
 
 _DRIVERS = {
     "net_ring": Driver(queued=False, allocates=False),
     "net_null": Driver(queued=False, reserve=1),
     "net_pcap": Driver(queued=False, longest=PCAP_LONGEST_SENT, reserve=PCAP_LONGEST_RECEIVED),
-    "net_memif": Driver(reserve=2048),
+    "net_memif": Driver(reserve=2048, races=True),
     "mlx5_pci": Driver(maps_gpu=True),
     "mlx5_auxiliary": Driver(maps_gpu=True),
 }

@@ -35,6 +35,7 @@ wishes: weakref.WeakSet[Wish] = weakref.WeakSet()
 # The devices that our own flags made EAL probe, and that are therefore ours to remove.
 probed_for_us: set[str] = set()
 
+owner: int | None = None  # the process that started EAL
 _flags: tuple[str, ...] | None = None
 _failure: str | None = None
 
@@ -139,7 +140,7 @@ def _wished_primary() -> str | None:
 
 
 def _start(given: Sequence[str] | None) -> tuple[str, ...]:
-    global _flags, _failure
+    global _flags, _failure, owner
     if _failure:
         raise RunError(f"EAL has one try in a process, and that failed: {_failure}")
     if given is None:
@@ -157,9 +158,9 @@ def _start(given: Sequence[str] | None) -> tuple[str, ...]:
     except (InputError, RunError) as problem:
         _failure = str(problem)
         raise
-    _flags = flags
+    _flags, owner = flags, os.getpid()
     probed_for_us.update(device.name for device in pci)
-    atexit.register(_close_at_exit, os.getpid())
+    atexit.register(_close_at_exit)
     return flags
 
 
@@ -170,6 +171,6 @@ def _from_environment() -> list[str] | None:
         raise InputError(f"cannot read GPUPKT_EAL: {problem}") from None
 
 
-def _close_at_exit(owner: int) -> None:
+def _close_at_exit() -> None:
     if os.getpid() == owner:  # a forked child shares DPDK's memory with its parent, and must leave it alone
         close_all()

@@ -2,13 +2,14 @@
 
 import os
 import time
+from contextlib import nullcontext
 from errno import ENOTSUP
 
 from libc.string cimport memset
 
 from gpupkt._errors import InputError
 from gpupkt._ports.flows import parse_rules
-from gpupkt.dpdk import _drivers, _steering
+from gpupkt.dpdk import _drivers, _interrupts, _steering
 from gpupkt.dpdk._devargs import Devargs
 from gpupkt.dpdk._eal import control, probed_for_us, start_for
 from gpupkt.dpdk._errors import c_string, check, failure, whole
@@ -58,6 +59,19 @@ cdef set port_ids():
 cdef eth.rte_device* bus_device(uint16_t port) noexcept:
     cdef eth.rte_eth_dev_info info
     return info.device if eth.rte_eth_dev_info_get(port, &info) == 0 else NULL
+
+
+cdef finish_handshake(uint16_t port, int queues):
+    """Lets two memif ends in this process finish connecting: a server aborts if its client leaves too soon.
+
+    Each pause takes the interrupt thread once round its loop, in which it answers a message.
+    """
+    cdef eth.rte_eth_link link
+    for _ in range(32 + 8 * queues):
+        if eth.rte_eth_link_get_nowait(port, &link) or link.link_status:
+            return
+        with _interrupts.paused():
+            pass
 
 
 cdef class EthernetPort(Channel):
@@ -265,11 +279,14 @@ cdef class EthernetPort(Channel):
             self.close()
 
     cdef destroy(self):
-        cdef eth.rte_device* device
+        cdef eth.rte_device* device = NULL
         cdef Queue queue
+        races = _drivers.driver_named(self.driver).races
         if any([queue.has_sent and queue.queued for queue in self._queues]):
             time.sleep(LINGER_SECONDS)
         with control:
+            if races and self.started:
+                finish_handshake(self.id, len(self._queues))
             for queue in self._queues:
                 queue.discard_early()
                 if self.started and self.loops and self.plugged:
@@ -277,14 +294,16 @@ cdef class EthernetPort(Channel):
             self._queues = []
             if self.steered:
                 _steering.remove_rules(self.id)
-            result = eth.rte_eth_dev_stop(self.id) if self.started else 0
-            if self._isolated:
-                _steering.isolate(self.id, False)
-            for pool in self.mapped[:]:
-                self.unmap(pool)
-            device = bus_device(self.id)
+            with _interrupts.paused() if races else nullcontext():
+                result = eth.rte_eth_dev_stop(self.id) if self.started else 0
+                if self._isolated:
+                    _steering.isolate(self.id, False)
+                for pool in self.mapped[:]:
+                    self.unmap(pool)
+                device = bus_device(self.id)
+                if self.plugged and device:
+                    eth.rte_eth_dev_close(self.id)
             if self.plugged and device:
-                eth.rte_eth_dev_close(self.id)
                 result = min(result, eth.rte_dev_remove(device))
                 probed_for_us.discard(self.name)
             del ports[self.name]

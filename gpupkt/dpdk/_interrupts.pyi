@@ -1,0 +1,3 @@
+from contextlib import AbstractContextManager
+
+def paused() -> AbstractContextManager[None]: ...
