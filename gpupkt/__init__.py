@@ -8,6 +8,9 @@ from gpupkt._ports.packets import Collector
 from gpupkt._ports.template import TrafficGenerator
 from gpupkt._report import Report
 from gpupkt._routes import RouteTable
+from gpupkt._routes.next_hop import NextHop
+from gpupkt._rules import RuleTable
+from gpupkt._slow.handler import DeferredPacket, Link, SlowPath
 from gpupkt._stage import Setup, Stage, stage
 from gpupkt._stream.batch_stage import BatchStage, batch_stage
 from gpupkt._stream.batches import PacketBatch, Window
@@ -20,17 +23,22 @@ __all__ = [
     "BatchStage",
     "Collector",
     "CompileError",
+    "DeferredPacket",
     "Error",
     "Field",
     "InputError",
+    "Link",
+    "NextHop",
     "Packet",
     "PacketBatch",
     "Pipeline",
     "PipelineWarning",
     "Report",
     "RouteTable",
+    "RuleTable",
     "RunError",
     "Setup",
+    "SlowPath",
     "Stage",
     "Table",
     "TrafficGenerator",

@@ -18,8 +18,15 @@ class RunOptions:
     ] = "auto"
     count: Annotated[int | None, Option(min=0, metavar="N", help="Stop after receiving N packets.")] = None
     duration: Annotated[float | None, Option(min=0, metavar="SECONDS", help="Stop after this long.")] = None
+    filter: Annotated[
+        str | None, Option(metavar="EXPR", help="Take only the packets that a tcpdump expression selects.")
+    ] = None
     profile: Annotated[bool, Option("--profile", help="Run stages apart, to time each.")] = False
     batch_size: Annotated[int | None, Option(min=1, metavar="N", help="The most packets in a batch.")] = None
+    trace: Annotated[int, Option(min=0, metavar="N", help="Show N packets' ways through the stages.")] = 0
+    dropped: Annotated[
+        Path | None, Option(metavar="FILE", readable=False, help="Write dropped packets to a pcapng.")
+    ] = None
     json: Annotated[
         Path | None,
         Option(metavar="FILE", readable=False, help="Also write the report as JSON; - is standard output."),
@@ -28,7 +35,8 @@ class RunOptions:
     @property
     def settings(self) -> dict[str, Any]:
         """The keyword arguments for a Pipeline."""
-        return {"device": self.device, "profile": self.profile, "batch_size": self.batch_size}
+        names = "device", "profile", "batch_size", "filter", "trace", "dropped"
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclasses.dataclass(frozen=True)

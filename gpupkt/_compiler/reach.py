@@ -102,6 +102,7 @@ class Reach:
         self.tables: list[Table] = []
         self.writes_packets = False
         self.writes_tables = False
+        self.defers = False
         self._seen: dict[int, Node] = {}  # by id; each node keeps its original alive
         self._attributes: set[str] = set()
         self._namespaces: list[Namespace] = []
@@ -212,14 +213,19 @@ class Reach:
             self._attributes.add(name)
             self.writes_packets |= name in WRITING_METHODS
             self.writes_tables |= name in ATOMICS
+            self.defers |= name == "defer"
 
     def _fill_namespaces(self) -> None:
-        """Gives each object every attribute that any function names, which may bring in more of both."""
+        """Gives each object every attribute that any function names, which may bring in more of both.
+
+        A class that has much else for Python's use lists what stages can have in `_for_stages`.
+        """
         tried: set[tuple[Namespace, str]] = set()
         while todo := [
             (space, name)
             for space in self._namespaces
             for name in sorted(self._attributes)
+            if name in getattr(type(space.original), "_for_stages", (name,))
             if space.depth < MAX_DEPTH and (space, name) not in tried
         ]:
             tried.update(todo)

@@ -18,6 +18,7 @@ from gpupkt._engine.memory import Memory
 from gpupkt._engine.port import Source
 from gpupkt._errors import InputError
 from gpupkt._ports.base import MbufLayout
+from gpupkt._stage import Stage
 from gpupkt._stream.gatherer import CpuGatherer, Gatherer
 from gpupkt._stream.placer import Placer
 from gpupkt._table import Table
@@ -50,8 +51,8 @@ class Slots:
         self.job, self.groups = job, len(program.groups)
         self.batches = [BatchStorage(job.batch_size) for _ in range(job.slots)]
         self.values = [Memory(8 * job.batch_size * len(program.reach.names.values)) for _ in self.batches]
-        # For a stream: rows of keys, lanes, targets and sources. A GPU keeps the sources in its own memory.
-        self.picks = [Memory(8 * job.batch_size * 4 * bool(program.copying)) for _ in self.batches]
+        # Two rows for `Launch.picks`, then targets and sources. A GPU keeps the sources in its own memory.
+        self.picks = [Memory(8 * job.batch_size * 4) for _ in self.batches]
         self.sources = [block.address + 8 * job.batch_size * 3 for block in self.picks]
 
     def arguments(self, counters: int) -> NDArray[np.int64]:
@@ -78,8 +79,9 @@ class Device:
     batch_size: int
     gpu: Gpu | None = None
 
-    def compile(self, program: Program, names: list[str], layouts: set[MbufLayout | None]) -> None:
-        self.program, self.stage_names = program, names
+    def compile(self, program: Program, stages: list[Stage], layouts: set[MbufLayout | None]) -> None:
+        self.program, self.stages = program, stages
+        self.stage_names = [stage.name for stage in stages]
         self.code = {layout: self.code_for(layout) for layout in layouts if program.groups}
 
     def code_for(self, layout: MbufLayout | None) -> list[Any]:
@@ -89,13 +91,17 @@ class Device:
     def writes_packets(self) -> bool:
         return self.program.reach.writes_packets
 
+    @property
+    def defers(self) -> bool:
+        return self.program.reach.defers
+
     def executors(self, slots: list[Slots], stack: contextlib.ExitStack) -> list[Executor]:
         """Makes the executors, whose resources last until `stack` closes. `counters` is filled in then."""
         self.counters = np.zeros((len(slots), self.program.stages, MAX_NAMES), np.int64)
         if not self.program.groups:
             return [Executor(each.batches, each.arguments(0)) for each in slots]
         for table in self.program.reach.tables:
-            stack.enter_context(self._claim(table))
+            stack.enter_context(self._claim(table, [batch for each in slots for batch in each.batches]))
         make = self.load(stack)
         return [make(each, counters) for each, counters in zip(slots, self.counters, strict=True)]
 
@@ -120,7 +126,7 @@ class Device:
         return self.program.reach.writes_tables and table._array.flags.writeable
 
     @contextlib.contextmanager
-    def _claim(self, table: Table) -> Iterator[None]:
+    def _claim(self, table: Table, batches: list[BatchStorage]) -> Iterator[None]:
         """Refuses a table that is written in one memory while it is in use in another."""
         claim = (self.gpu.ordinal if self.gpu else None, self.writes_to(table))
         with _claims:
@@ -129,8 +135,10 @@ class Device:
                     f"{table!r} is in use by a running pipeline on another device, and may be written"
                 )
             table._claims.append(claim)
+            table._readers = table._readers | set(batches)
         try:
             yield
         finally:
             with _claims:
                 table._claims.remove(claim)
+                table._readers = table._readers - set(batches)
