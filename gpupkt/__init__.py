@@ -4,6 +4,7 @@ from gpupkt._addresses import ipv4, ipv6, mac
 from gpupkt._errors import CompileError, Error, InputError, PipelineWarning, RunError
 from gpupkt._packet import Packet
 from gpupkt._pipeline import Pipeline
+from gpupkt._ports.capture import Captures
 from gpupkt._ports.packets import Collector
 from gpupkt._report import Report
 from gpupkt._routes import RouteTable
@@ -15,6 +16,7 @@ from gpupkt._table import Table
 
 __all__ = [
     "BatchStage",
+    "Captures",
     "Collector",
     "CompileError",
     "Error",

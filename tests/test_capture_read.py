@@ -6,6 +6,7 @@ import hashlib
 import lzma
 import random
 import struct
+import subprocess
 import warnings
 
 import pytest
@@ -27,9 +28,16 @@ from capture_files import (
 )
 
 import gpupkt
+from support import need_program
 
 FRAMES = [frame(60 + i, i) for i in range(5)]
-PACKERS = [gzip.compress, bz2.compress, lzma.compress]
+
+
+def zstd(data):
+    return subprocess.run([need_program("zstd"), "-c"], input=data, capture_output=True, check=True).stdout
+
+
+PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstd]
 
 
 @pytest.fixture
@@ -287,6 +295,17 @@ def test_stopping_early_ends_the_decompression(path):
     assert gpupkt.Pipeline(str(path), [], "null:").run(count=3).to_dict()["rx"]["packets"] == 3
 
 
-def test_zstd_is_refused_with_a_way_round(read):
-    with pytest.raises(gpupkt.InputError, match="zstd -dc"):
-        read(struct.pack("<I", 0xFD2FB528) + bytes(20))  # RFC 8878, section 3.1.1
+def test_zstd_with_a_skippable_frame_a_cut_or_damage(read):
+    packed = zstd(pcap(FRAMES))
+    assert read(struct.pack("<II", 0x184D2A53, 4) + b"skip" + packed).packets == FRAMES  # RFC 8878, 3.1.2
+    with pytest.warns(gpupkt.PipelineWarning, match="zstd data ends early"):
+        assert read(packed[:-3]).packets == FRAMES
+    with pytest.raises(gpupkt.InputError, match="zstd data cannot be unpacked"):
+        read(patched(packed, len(packed) - 4, 0))
+
+
+def test_blocks_of_every_other_type_are_passed_over(read):
+    kinds = [4, 5, *range(7, 11), *range(0x101, 0x103), *range(0x201, 0x223), 0xBAD, 0x40000BAD, 0x80000001]
+    others = b"".join(block(kind, enhanced(b"no packet")) for kind in kinds)
+    content = section() + others + interface() + b"".join(others + enhanced(data) for data in FRAMES) + others
+    assert read(content).packets == FRAMES

@@ -25,7 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-In = Annotated[str, Argument(metavar="IN", help="A capture file, - for standard input, or another port.")]
+In = Annotated[str, Argument(metavar="IN", help="Capture files, - for standard input, or another port.")]
 Out = Annotated[str, Argument(metavar="OUT", help="A capture file, - for standard output, or another port.")]
 
 

@@ -57,7 +57,10 @@ def is_stdout(path: Path) -> bool:
 
 def _paths(ports: Sequence[str], standard: Path) -> list[Path]:
     """The files that port strings name, with `standard` for `-`."""
-    targets = [port._target for port in map(parse_port, ports) if isinstance(port, CapturePort)]
+    files = CapturePort._input_paths if standard == _STDIN else CapturePort._output_paths
+    targets = [
+        path for port in map(parse_port, ports) if isinstance(port, CapturePort) for path in files(port)
+    ]
     return [standard if target == "-" else Path(target) for target in targets]
 
 

@@ -50,8 +50,25 @@ class StreamOptions:
     port: Annotated[int | None, Option(metavar="N", help="Take only this UDP destination port.")] = None
 
 
+@dataclasses.dataclass(frozen=True)
+class FilesOptions:
+    merge: Annotated[bool, Option("--merge", help="Interleave the files of IN by time.")] = False
+    keep_going: Annotated[bool, Option("--keep-going", help="Report and skip a bad file of IN.")] = False
+
+
+def port_with(port: str, **options: float | None) -> str:
+    """A port string with more options. Those that are None or False are left out."""
+    for key, value in options.items():
+        if value is not None and value is not False:
+            port += f"{'&' if '?' in port else '?'}{key}={value}"
+    return port
+
+
 def with_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the fields of each of the command's parameters that is a dataclass, in its place."""
+    """Shows typer the fields of each of the command's parameters that is a dataclass, in its place.
+
+    A command with a `source` also gets `FilesOptions`, which reach it as options of that port string.
+    """
     own = inspect.signature(command, eval_str=True).parameters
     groups: dict[str, Any] = {
         name: each.annotation for name, each in own.items() if dataclasses.is_dataclass(each.annotation)
@@ -63,8 +80,13 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
         for field in (fields[name].values() if name in groups else [each])
     ]
 
+    for_source = inspect.signature(FilesOptions).parameters.values() if "source" in own else ()
+    parameters += [field.replace(kind=field.KEYWORD_ONLY) for field in for_source]
+
     @functools.wraps(command)
     def wrapper(**given: Any) -> None:
+        if for_source:
+            given["source"] = port_with(given["source"], **{f.name: given.pop(f.name) for f in for_source})
         made = {name: groups[name](**{field: given.pop(field) for field in fields[name]}) for name in groups}
         command(**given, **made)
 

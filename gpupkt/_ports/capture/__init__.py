@@ -1,5 +1,5 @@
 """Capture files and pipes: pcap and pcapng, in and out."""
 
-from gpupkt._ports.capture.port import CapturePort
+from gpupkt._ports.capture.port import CapturePort, Captures
 
-__all__ = ["CapturePort"]
+__all__ = ["CapturePort", "Captures"]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import select
 import stat
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from gpupkt._errors import InputError, RunError
 from gpupkt._ports.capture.decompress import Decompressor, compression_of
 
 _MAGIC_SIZE = 4
-_ZSTD = b"\x28\xb5\x2f\xfd"
 
 
 class InputStream:
@@ -20,9 +20,9 @@ class InputStream:
     Opening a pipe waits for those first bytes. `cleanup` gets what must be closed.
     """
 
-    def __init__(self, path: str, warnings: list[str], cleanup: ExitStack) -> None:
+    def __init__(self, path: str, warn: Callable[[str], None], cleanup: ExitStack) -> None:
         self.name = "standard input" if path == "-" else path
-        self._warnings = warnings
+        self._warn = warn
         self._decompressor: Decompressor | None = None
         try:
             self.fd = os.dup(0) if path == "-" else os.open(path, os.O_RDONLY | os.O_NOCTTY)
@@ -35,7 +35,10 @@ class InputStream:
         except OSError as problem:
             raise InputError(f"cannot read {self.name}: {problem.strerror}") from None
         if kind := compression_of(self.head):
-            self._decompressor = Decompressor(self.fd, self.head, kind)
+            try:
+                self._decompressor = Decompressor(self.fd, self.head, kind)
+            except (ImportError, OSError) as problem:
+                raise InputError(f"cannot unpack the {kind[0]} data of {self.name}: {problem}") from None
             cleanup.callback(self._decompressor.close)
             self.fd, self.may_block = self._decompressor.fd, True
             self.head = self._read_head()
@@ -48,6 +51,10 @@ class InputStream:
                 break
             head += more
         return head
+
+    @property
+    def packed(self) -> bool:
+        return self._decompressor is not None
 
     def wait(self) -> None:
         """Waits until there is something to read, or the end."""
@@ -74,10 +81,10 @@ class InputStream:
             )
         else:
             return
-        self._warnings.append(f"{self.name} is cut short: {cause}; every whole packet before that was read")
+        self._warn(f"{self.name} is cut short: {cause}; every whole packet before that was read")
 
     def clamped(self, offset: int) -> None:
-        self._warnings.append(
+        self._warn(
             f"{self.name}: times outside the years 1678 to 2261, first at {self._place(offset)}, "
             "were read as the nearest that 64 bits of nanoseconds hold"
         )
@@ -85,11 +92,6 @@ class InputStream:
     def not_a_capture(self) -> InputError:
         if error := self._unpacking_error():
             return error
-        if self.head == _ZSTD:
-            return InputError(
-                f"{self.name} is compressed with zstd, which gpupkt does not read; "
-                "pipe it through `zstd -dc` and give - as the input"
-            )
         if self._decompressor and self._decompressor.cut and len(self.head) < _MAGIC_SIZE:
             return InputError(f"{self.name} is cut short: its {self._decompressor.name} data holds no header")
         name = f"{self.name}, once unpacked," if self._decompressor else self.name

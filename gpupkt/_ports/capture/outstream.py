@@ -7,6 +7,7 @@ import os
 import select
 import stat
 import sys
+from collections.abc import Callable
 
 from gpupkt._errors import InputError, RunError
 
@@ -17,10 +18,10 @@ class OutputStream:
     Opening a named pipe waits for its reader. `cleanup` gets what must be closed.
     """
 
-    def __init__(self, path: str, warnings: list[str], cleanup: contextlib.ExitStack) -> None:
+    def __init__(self, path: str, warn: Callable[[str], None], cleanup: contextlib.ExitStack) -> None:
         self.name = "standard output" if path == "-" else path
         self.started = False
-        self._path, self._warnings = path, warnings
+        self._path, self._warn = path, warn
         self._created = False
         try:
             self.fd = _open_standard_output() if path == "-" else self._open_path()
@@ -66,7 +67,7 @@ class OutputStream:
             raise RunError(f"cannot write {self.name}: {problem.strerror}") from None
 
     def clamped(self) -> None:
-        self._warnings.append(
+        self._warn(
             f"{self.name}: times that its format cannot hold (before 1970, or in pcap after early 2106) "
             "were written as the nearest that it can"
         )

@@ -114,6 +114,9 @@ cdef class PcapWriter(Writer):
         self.filled = at - self.buffer.base
         return i - first
 
+    cdef size_t cost(self, uint32_t length, uint16_t link_type) noexcept nogil:
+        return (0 if self.has_header else PCAP_FILE_HEADER) + PCAP_RECORD_HEADER + length
+
     cdef Extent record_at(self, size_t at) noexcept:
         if self.flushed + at == 0:
             return Extent(PCAP_FILE_HEADER, -1)

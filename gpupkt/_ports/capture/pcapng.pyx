@@ -27,6 +27,7 @@ cdef enum:
     EMPTY_INTERFACE = 20
     EMPTY_SIMPLE_PACKET = 16
     EMPTY_PACKET = 32
+    OUR_INTERFACE = EMPTY_INTERFACE + 12  # as we write it, with its time resolution
 
 cdef struct Interface:
     uint64_t ticks_a_second
@@ -252,6 +253,12 @@ cdef class PcapngWriter(Writer):
             i += 1
         self.filled = at - self.buffer.base
         return i - first
+
+    cdef size_t cost(self, uint32_t length, uint16_t link_type) noexcept nogil:
+        cdef size_t size = EMPTY_PACKET + padded(length)
+        if not self.known[link_type]:
+            size += OUR_INTERFACE
+        return size if self.has_header else size + EMPTY_SECTION
 
     cdef Extent record_at(self, size_t at) noexcept:
         cdef uint8_t* block = self.buffer.base + at

@@ -3,86 +3,127 @@
 from __future__ import annotations
 
 import os
-import stat
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
+from gpupkt._checks import seconds, whole
 from gpupkt._errors import InputError
 from gpupkt._ports.base import Port, Use
-from gpupkt._ports.capture import pcap, pcapng
-from gpupkt._ports.capture.instream import InputStream
-from gpupkt._ports.capture.outstream import OutputStream
-from gpupkt._ports.capture.reader import Reader
-from gpupkt._ports.capture.writer import Writer
+from gpupkt._ports.capture.names import expand
+from gpupkt._ports.capture.reading import Opened, Reading
+from gpupkt._ports.capture.writing import Output, Writing, numbered, series
 from gpupkt._ports.options import Options
-
-_READERS: dict[bytes, type[Reader]] = dict.fromkeys(pcap.MAGICS, pcap.PcapReader)
-_READERS[pcapng.MAGIC] = pcapng.PcapngReader
-_WRITERS: dict[str, type[Writer]] = {"pcap": pcap.PcapWriter, "pcapng": pcapng.PcapngWriter}
 
 
 class CapturePort(Port):
-    """A capture file or pipe. An input's format is known by its content, an output's by its name."""
+    """Capture files or a pipe. An input's format is known by its content, an output's by its name."""
 
     def __init__(self, target: str, options: Options) -> None:
         super().__init__(target)
         if "\0" in target:
             raise options.error("a file's name cannot hold a NUL character")
         self._target = target
-        by_name = "pcapng" if target.lower().endswith(".pcapng") else "pcap"
-        self._format = options.choice("format", by_name, list(_WRITERS))
+        self._reading, self._writing = Reading.parse(options), Writing.parse(target, options)
         if target != "-" and (os.path.isfile(target) or not os.path.exists(target)):
-            self._reads = self._writes = Path(target)
+            self._reads = Path(target)
+            self._writes = Path(numbered(target, 0) if self._writing.rotates else target)
         self._cleanup = ExitStack()
-        self._input: InputStream | None = None
-        self._output: OutputStream | None = None
+        self._input: Opened | None = None
+        self._output: Output | None = None
+
+    def _input_paths(self) -> list[str]:
+        return expand(self._target)
+
+    def _output_paths(self) -> list[str]:
+        """The files that it may overwrite."""
+        return [numbered(self._target, 0), *series(self._target)] if self._writing.rotates else [self._target]
 
     def _open(self, use: Use) -> None:
         self._warnings.clear()
         if use.receive and use.send and self._target != "-":
             raise InputError(f"{self._target} cannot be both an input and an output")
+        if not use.receive and self._reading != Reading():
+            raise InputError(f"{self._target} is an output, and {', '.join(Reading._fields)} are for inputs")
+        if not use.send and self._writing.rotates:
+            raise InputError(f"{self._target} is an input, and only an output can rotate")
         if use.receive:
             self._open_input(use)
         if use.send:
             self._open_output(use)
 
     def _open_input(self, use: Use) -> None:
-        self._input = stream = InputStream(self._target, self._warnings, self._cleanup)
-        if stream.head not in _READERS:
-            raise stream.not_a_capture()
-        reader = _READERS[stream.head](stream, use.in_flight)
-        reader.read_header()
-        if reader.link_type >= 0:
-            self._link_type = reader.link_type
-        self._sources = [reader]
+        self._input = self._reading.open(self._input_paths(), use.in_flight, self._warn, self._cleanup)
+        if self._input.link_type >= 0:
+            self._link_type = self._input.link_type
+        self._sources = [self._input.source]
 
     def _open_output(self, use: Use) -> None:
-        self._output = stream = OutputStream(self._target, self._warnings, self._cleanup)
-        # Paths cannot show this where the shell has redirected standard input or output.
-        for source in (port._input for port in use.inputs if isinstance(port, CapturePort)):
-            if (
-                source
-                and stat.S_ISREG(stream.status.st_mode)
-                and os.path.samestat(source.status, stream.status)
-            ):
-                raise InputError(f"the output {stream.name} would overwrite the input {source.name}")
-        writer = _WRITERS[self._format](stream)
-        self._cleanup.callback(_finish, stream, writer, use.inputs[0]._link_type if use.inputs else 1)
-        self._sinks = [writer]
+        inputs: dict[str, os.stat_result] = {}
+        for port in use.inputs:
+            if isinstance(port, CapturePort) and port._input:
+                inputs |= port._input.files
+                inputs |= {path: os.stat(path) for path in port._input.bad if os.path.exists(path)}
+        link_type = use.inputs[0]._link_type if use.inputs else 1
+        self._output = Output(self._target, self._writing, inputs, link_type, self._warn)
+        self._cleanup.callback(self._output.close)
+        self._sinks = [self._output.open()]
 
     def _start(self) -> None:
         if self._output:
             self._output.start()
 
+    def _counters(self) -> dict[str, int]:
+        counters = {}
+        if self._input and self._reading.keep_going:
+            counters["bad_files"] = len(self._input.bad)
+        if self._output and self._writing.rotates:
+            counters["files"] = self._output.files
+        return counters
+
     def _close(self) -> None:
         self._input = self._output = None
+        self._sources, self._sinks = [], []
         self._cleanup.close()
 
+    def _warn(self, text: str) -> None:
+        if text not in self._warnings:  # a loop meets the same fault in every pass
+            self._warnings.append(text)
 
-def _finish(stream: OutputStream, writer: Writer, link_type: int) -> None:
-    """Leaves a valid capture behind: one with a header, and with no part of a record."""
-    writer.close()
-    if stream.started and not writer.has_header:
-        writer.write_empty(link_type)
-    elif (size := writer.cut_at()) is not None:
-        stream.truncate(size)
+
+class Captures(CapturePort):
+    """Several capture files as one input. Their names are taken as they are, not as patterns.
+
+    Args:
+        paths: The files, which are read in this order unless they are merged.
+        merge: Interleave their packets by time.
+        keep_going: Warn of a bad file and go on to the next, in place of an error.
+        loop: How many times to play them all; 0 is for ever.
+        loop_delay: Seconds between one pass's latest packet and the next one's first.
+        preload: Read them into memory before the run starts.
+    """
+
+    _can_send = False
+
+    def __init__(
+        self,
+        paths: Iterable[str | os.PathLike[str]],
+        *,
+        merge: bool = False,
+        keep_going: bool = False,
+        loop: int = 1,
+        loop_delay: float = 0,
+        preload: bool = False,
+    ) -> None:
+        self._paths = [os.fspath(each) for each in ([paths] if isinstance(paths, str | Path) else paths)]
+        if not self._paths:
+            raise InputError("Captures needs at least one file")
+        if any("\0" in path for path in self._paths):
+            raise InputError("a file's name cannot hold a NUL character")
+        super().__init__(self._paths[0], Options(self._paths[0], ""))
+        self.name += f" and {len(self._paths) - 1:,} more" * (len(self._paths) > 1)
+        loop, loop_delay = whole("loop", loop, 0, (1 << 63) - 1), seconds("loop_delay", loop_delay)
+        self._reading = Reading(merge, keep_going, loop, min(loop_delay, 1e9), preload)
+
+    def _input_paths(self) -> list[str]:
+        return self._paths

@@ -20,6 +20,7 @@ cdef class Reader(Source):
 
     cdef void parse(self, Batch* batch, int until) noexcept nogil
     cdef void advance(self, Batch* batch, int until) noexcept nogil
+    cdef bint exhausted(self) noexcept nogil
     cdef bint damage(self, const char* cause, unsigned long first, unsigned long second) noexcept nogil
     cdef bint too_long(self, unsigned long length) noexcept nogil
     cdef int check(self) except -1

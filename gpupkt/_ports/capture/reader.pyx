@@ -2,6 +2,7 @@
 
 from libc.stdio cimport snprintf
 
+from gpupkt._engine.batch cimport BatchStorage
 from gpupkt._engine.port cimport END
 from gpupkt._ports.capture.formats cimport MAX_PACKET
 from gpupkt._ports.capture.poll cimport POLLIN, ready
@@ -27,6 +28,16 @@ cdef class Reader(Source):
                 return
             if self.window.ended:
                 raise self.stream.damaged(self.window.total, "it ends inside its file header")
+            self.stream.wait()
+
+    def first_time(self):
+        """The first packet's time, or None if there is no packet. It uses that packet up."""
+        cdef BatchStorage one = BatchStorage(1)
+        while True:
+            with nogil:
+                self.advance(&one.batch, 1)
+            if one.batch.count or self.exhausted():
+                return one.batch.time[0] if one.batch.count else None
             self.stream.wait()
 
     cdef void parse(self, Batch* batch, int until) noexcept nogil:
@@ -58,16 +69,24 @@ cdef class Reader(Source):
         if self.finished:
             return END
         self.advance(batch, before + limit)
-        if batch.count > before or not (self.damaged or (self.need and self.window.ended)):
+        if batch.count or not self.exhausted():  # an error stops the run, so the open batch goes first
             return batch.count - before
         with gil:
-            self.check()
-            self.finished = True
-            if self.skipped_from:
-                self.stream.end(self.skipped_from)
-            else:
-                self.stream.end(self.window.offset() if self.window.start < self.window.end else None)
+            self.finish()
         return END
+
+    cdef bint exhausted(self) noexcept nogil:
+        """After an `advance` that gave nothing: whether none ever will."""
+        return self.damaged or (self.need and self.window.ended)
+
+    def finish(self):
+        """Once exhausted, raises or warns of whatever ended the input early."""
+        self.check()
+        self.finished = True
+        if self.skipped_from:
+            self.stream.end(self.skipped_from)
+        else:
+            self.stream.end(self.window.offset() if self.window.start < self.window.end else None)
 
     cdef int release(self, Batch* batch) except -1 nogil:
         self.window.returned = batch.handle[batch.count - 1]

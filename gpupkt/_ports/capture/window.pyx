@@ -7,6 +7,19 @@ from posix.unistd cimport read
 from gpupkt._ports.capture.formats cimport MAX_RECORD
 from gpupkt._ports.capture.poll cimport POLLIN, ready
 
+# Under `make fuzz`, AddressSanitizer is told which bytes hold no input: to it the ring is all one mapping.
+cdef extern from * nogil:
+    """
+    #ifdef __SANITIZE_ADDRESS__
+    #include <sanitizer/asan_interface.h>
+    #else
+    #define ASAN_POISON_MEMORY_REGION(at, size) ((void)(at), (void)(size))
+    #define ASAN_UNPOISON_MEMORY_REGION(at, size) ((void)(at), (void)(size))
+    #endif
+    """
+    void forbid "ASAN_POISON_MEMORY_REGION"(void* at, size_t size)
+    void allow "ASAN_UNPOISON_MEMORY_REGION"(void* at, size_t size)
+
 cdef enum:
     CHUNK = 128 << 10  # of one read: it is still in the core's own cache when stages and the output get to it
     SLACK = 256  # after the ring, for a kernel that loads whole lines
@@ -26,6 +39,11 @@ cdef class Window:
         self.fd, self.may_block = fd, may_block
         self.total = self.end = len(head)
         memcpy(self.base, <char*>head, self.end)
+        forbid(self.base + self.end, self.size + SLACK - self.end)
+
+    def __dealloc__(self):
+        if self.base:
+            allow(self.base, self.size + SLACK)
 
     cdef bint fill(self, size_t need) noexcept nogil:
         """Reads on, towards `need` bytes in one piece at `start`. False for want of data or room."""
@@ -34,7 +52,9 @@ cdef class Window:
         cdef size_t room = self.make_room(max(need, self.end - self.start + CHUNK))
         if not room or (self.may_block and not ready(self.fd, POLLIN, 0)):
             return False
+        allow(self.base + self.end, room)
         cdef ssize_t got = read(self.fd, self.base + self.end, room)
+        forbid(self.base + self.end + max(got, 0), room - max(got, 0))
         if got > 0:
             self.end += got
             self.total += got
@@ -59,6 +79,7 @@ cdef class Window:
 
     cdef void wrap(self) noexcept nogil:
         if self.start:
+            allow(self.base, self.end - self.start)
             memmove(self.base, self.base + self.start, self.end - self.start)
             self.end -= self.start
             self.start = 0

@@ -35,6 +35,7 @@ cdef class Writer(Sink):
 
     cdef int introduce(self, uint16_t link_type) except -1
     cdef int encode(self, Batch* batch, int first) noexcept nogil
+    cdef size_t cost(self, uint32_t length, uint16_t link_type) noexcept nogil
     cdef Extent record_at(self, size_t at) noexcept
     cdef int put(self, bytes record) except -1
     cdef int hand_over(self) except -1 nogil

@@ -10,7 +10,7 @@ from gpupkt._ports.capture.poll cimport POLLOUT, ready
 
 
 cdef class Writer(Sink):
-    """Packets into an `OutputStream`. A subclass supplies `introduce`, `encode` and `record_at`."""
+    """Packets into an `OutputStream`. A subclass supplies `introduce`, `encode`, `cost` and `record_at`."""
 
     def __init__(self, stream):
         self.stream = stream
@@ -29,6 +29,10 @@ cdef class Writer(Sink):
     cdef int encode(self, Batch* batch, int first) noexcept nogil:
         """Buffers packets and says how many. It stops at `enough`, a new link type or a packet too long."""
         return 0
+
+    cdef size_t cost(self, uint32_t length, uint16_t link_type) noexcept nogil:
+        """What a packet would add to the output now, with any headers that must come before it."""
+        return length
 
     cdef Extent record_at(self, size_t at) noexcept:
         """Measures the record at this offset in the buffer."""

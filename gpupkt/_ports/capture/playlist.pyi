@@ -1,0 +1,5 @@
+from gpupkt._ports.capture.shelf import Shelf
+from gpupkt._ports.capture.tape import Tape
+
+class Playlist(Tape):
+    def __init__(self, shelf: Shelf, loops: int, delay: int, in_flight: int) -> None: ...

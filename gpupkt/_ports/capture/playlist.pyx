@@ -1,0 +1,131 @@
+"""Plays several capture files as one input, in a row or merged by time."""
+
+from cpython.ref cimport PyObject
+from libc.stdint cimport INT64_MAX, int64_t, uint64_t
+
+from gpupkt._engine.batch cimport Batch, BatchStorage
+from gpupkt._engine.port cimport END, Source
+from gpupkt._ports.capture.reader cimport Reader
+from gpupkt._ports.capture.tape cimport Tape
+
+from gpupkt._errors import InputError
+
+cdef enum:
+    READ_AHEAD = 256  # packets
+    MAX_LANES = 1024
+
+
+cdef class Lane(BatchStorage):
+    """An open file, and the packets that it has lent."""
+
+    cdef Reader reader
+    cdef int next
+
+    def __init__(self, Reader reader):
+        super().__init__(READ_AHEAD)
+        self.reader = reader
+
+    cdef bint ready(self) noexcept nogil:
+        """Whether there is a packet at `next`, after reading on if need be."""
+        if self.next == self.batch.count:
+            if self.batch.count:
+                self.reader.window.returned = self.batch.handle[self.batch.count - 1]
+            self.next = self.batch.count = 0
+            self.reader.advance(&self.batch, READ_AHEAD)
+        return self.next < self.batch.count
+
+
+cdef class Playlist(Tape):
+    """Lends the earliest packet of its open files, and takes the next file from a `Shelf` when that is due.
+
+    In a row, a file is due only when none is open. In a merge it is due at its first packet's time, so
+    only files that overlap are open together.
+    """
+
+    cdef object shelf
+    cdef list owned  # the lanes, in the order in which they were opened
+    cdef PyObject* lanes[MAX_LANES]
+    cdef int count
+    cdef int64_t due
+    cdef PyObject* awaited  # a lane that had no packet ready
+
+    def __init__(self, shelf, uint64_t loops, int64_t delay, size_t in_flight):
+        super().__init__(loops, delay, in_flight)
+        self.shelf, self.owned = shelf, []
+        shelf.rewind()
+        self.take_stock()
+
+    cdef int receive(self, Batch* batch, int limit) except -1 nogil:
+        cdef int before = batch.count, i
+        cdef PyObject* lane
+        cdef Batch* held
+        while not self.ended and batch.count - before < limit:
+            lane = self.earliest()
+            if lane:
+                held, i = &(<Lane>lane).batch, (<Lane>lane).next
+                if held.time[i] <= self.due:
+                    if not self.lend(
+                        batch, held.data[i], held.length[i], held.wire_length[i], held.time[i],
+                        held.link_type[i],
+                    ):
+                        break
+                    (<Lane>lane).next = i + 1
+                    continue
+            # Changing files can raise, which stops the run, so the open batch goes first.
+            if batch.count or (self.awaited and not (<Lane>self.awaited).reader.exhausted()):
+                break
+            with gil:
+                self.change_files()
+            if batch.count == 0 and self.count == 0:  # so that a long row of empty files can be stopped
+                break
+        return END if self.ended else batch.count - before
+
+    cdef inline PyObject* earliest(self) noexcept nogil:
+        """The lane with the earliest packet. NULL if none is open, or one is `awaited`."""
+        cdef PyObject* best = NULL
+        cdef PyObject* lane
+        cdef int64_t time, least = 0
+        cdef int i
+        self.awaited = NULL
+        for i in range(self.count):
+            lane = self.lanes[i]
+            if not (<Lane>lane).ready():
+                self.awaited = lane
+                return NULL
+            time = (<Lane>lane).batch.time[(<Lane>lane).next]
+            if not best or time < least:
+                best, least = lane, time
+        return best
+
+    cdef int change_files(self) except -1:
+        cdef Lane spent
+        if self.awaited:
+            spent, self.awaited = <Lane>self.awaited, NULL
+            self.owned.remove(spent)
+            self.take_stock()
+            self.shelf.put_away(spent.reader)
+        elif self.count == MAX_LANES:
+            raise InputError(f"at most {MAX_LANES:,} files of a merge can overlap in time")
+        elif (reader := self.shelf.take()) is not None:
+            self.owned.append(Lane(reader))
+        elif not self.count and self.next_pass():
+            self.shelf.rewind()
+        self.take_stock()
+        return 0
+
+    cdef int take_stock(self) except -1:
+        due = self.shelf.due()
+        self.due, self.count = INT64_MAX if due is None else due, len(self.owned)
+        for i, lane in enumerate(self.owned):
+            self.lanes[i] = <PyObject*>lane
+        return 0
+
+    cdef void idle(self) noexcept nogil:
+        if self.awaited:
+            (<Lane>self.awaited).reader.idle()
+        else:
+            Source.idle(self)
+
+    def progress(self):
+        found = self.shelf.progress()
+        return found and self.overall(found[0], found[1])

@@ -1,0 +1,77 @@
+"""The options of a capture input, and the source that they call for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from gpupkt._engine.port import Source
+from gpupkt._errors import InputError
+from gpupkt._ports.capture.playlist import Playlist
+from gpupkt._ports.capture.recording import Recording
+from gpupkt._ports.capture.shelf import Shelf, open_capture
+from gpupkt._ports.options import Options
+
+_SMALL = 16 << 20  # a loop over no more bytes than this is preloaded, since opening files would set its pace
+
+
+class Opened(NamedTuple):
+    source: Source
+    link_type: int  # of the first file that names one, or -1
+    files: dict[str, os.stat_result]
+    bad: set[str]  # the files that `keep_going` has passed over so far
+
+
+class Reading(NamedTuple):
+    merge: bool = False
+    keep_going: bool = False
+    loop: int = 1
+    loop_delay: float = 0
+    preload: bool = False
+
+    @classmethod
+    def parse(cls, options: Options) -> Reading:
+        return cls(
+            options.flag("merge", False),
+            options.flag("keep_going", False),
+            options.integer("loop", 1, 0, (1 << 63) - 1),
+            options.number("loop_delay", 0, 0, 1e9),
+            options.flag("preload", False),
+        )
+
+    def open(
+        self, paths: Sequence[str], in_flight: int, warn: Callable[[str], None], cleanup: ExitStack
+    ) -> Opened:
+        if len(paths) == 1 and self == Reading():  # packets are lent straight from the reader, uncopied
+            stream, reader = open_capture(paths[0], in_flight, warn, cleanup)
+            return Opened(reader, reader.link_type, {stream.name: stream.status}, set())
+        shelf = Shelf(self.merge, self.keep_going, warn)
+        cleanup.callback(shelf.close)
+        shelf.stock(paths)
+        link_type = next((file.link_type for file in shelf.files if file.link_type >= 0), -1)
+        files = {file.path: file.status for file in shelf.files}
+        return Opened(self._tape(shelf, in_flight), link_type, files, shelf.bad)
+
+    def _tape(self, shelf: Shelf, in_flight: int) -> Source:
+        delay, files = round(self.loop_delay * 1e9), shelf.files
+        pipes = [file.path for file in files if file.pipe]
+        if pipes and self.loop != 1 and not self.preload:
+            raise InputError(f"{pipes[0]} is a pipe, which can be read only once; to loop, add preload")
+        small = sum(file.status.st_size for file in files) <= _SMALL and not any(f.packed for f in files)
+        if not (self.preload or (self.loop != 1 and small)):
+            return Playlist(shelf, self.loop, delay, in_flight)
+        recording, most = Recording(self.loop, delay, in_flight), _most_to_preload()
+        try:
+            recording.record(Playlist(shelf, 1, 0, 0), most)
+        except MemoryError:
+            raise InputError(
+                f"{files[0].path} is too large to preload: the limit is half of the machine's memory, "
+                f"{most:,} bytes"
+            ) from None
+        return recording
+
+
+def _most_to_preload() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2

@@ -1,0 +1,6 @@
+from gpupkt._engine.port import Source
+from gpupkt._ports.capture.tape import Tape
+
+class Recording(Tape):
+    def __init__(self, loops: int, delay: int, in_flight: int) -> None: ...
+    def record(self, source: Source, most: int) -> None: ...

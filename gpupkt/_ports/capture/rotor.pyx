@@ -1,0 +1,62 @@
+"""A sink that goes on to a new file when one is large enough, or covers enough time."""
+
+from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
+
+from gpupkt._engine.batch cimport Batch
+from gpupkt._engine.port cimport Sink
+from gpupkt._ports.capture.formats cimport MAX_PACKET
+from gpupkt._ports.capture.writer cimport Writer
+
+
+cdef class Rotor(Sink):
+    """`next_writer()` closes the present file and opens the next. `size` and `period` may be None.
+
+    Periods, in nanoseconds, go by the packets' own times and count from the first packet.
+    """
+
+    cdef Writer writer
+    cdef object next_writer
+    cdef uint64_t size, period
+    cdef int64_t period_start
+    cdef bint begun
+
+    def __init__(self, Writer writer, next_writer, size, period):
+        self.writer, self.next_writer, self.reasons = writer, next_writer, writer.reasons
+        self.size, self.period = size or UINT64_MAX, period or UINT64_MAX
+
+    cdef int send(self, Batch* batch, int first) except -1 nogil:
+        if first == batch.count:
+            return 0
+        if not self.begun:
+            self.begun, self.period_start = True, batch.time[first]
+        cdef Batch part = batch[0]
+        cdef uint64_t elapsed = self.elapsed(batch.time[first])
+        part.count = self.fitting(batch, first)
+        if part.count == first and batch.length[first] <= MAX_PACKET:
+            if self.writer.has_header:
+                if self.writer.drain():
+                    return 0
+                with gil:
+                    self.writer = self.next_writer()
+            self.period_start += elapsed - elapsed % self.period
+        part.count = max(part.count, first + 1)  # a file takes its first packet, however large
+        return self.writer.send(&part, first)
+
+    cdef int fitting(self, Batch* batch, int first) noexcept nogil:
+        """The index of the first packet that does not belong in this file."""
+        cdef uint64_t size = self.writer.flushed + self.writer.filled
+        cdef int i
+        for i in range(first, batch.count):
+            size += self.writer.cost(batch.length[i], batch.link_type[i])
+            if size > self.size or self.elapsed(batch.time[i]) >= self.period:
+                return i
+        return batch.count
+
+    cdef inline uint64_t elapsed(self, int64_t time) noexcept nogil:
+        return <uint64_t>time - <uint64_t>self.period_start if time > self.period_start else 0
+
+    cdef int flush(self) except -1 nogil:
+        return self.writer.flush()
+
+    def unsent(self):
+        return self.writer.unsent()
