@@ -16,9 +16,27 @@ class Traffic:
 
 
 @dataclass(frozen=True)
+class Pacing:
+    """The rate that a paced output reached, and how long after their times it had taken its packets."""
+
+    pps: float
+    mbps: float
+    late_median_ns: int
+    late_p99_ns: int
+    late_max_ns: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.pps:,.1f} packets/s, {self.mbps:,.3f} Mb/s; late by {self.late_median_ns / 1e3:,.1f} us "
+            f"(median), {self.late_p99_ns / 1e3:,.1f} us (99%), {self.late_max_ns / 1e3:,.1f} us (most)"
+        )
+
+
+@dataclass(frozen=True)
 class PortReport(Traffic):
     name: str
     counters: dict[str, int] = field(default_factory=dict)  # the port's own, such as a NIC's
+    pacing: Pacing | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +80,9 @@ class Report:
         found = dataclasses.asdict(self)
         for rows in "stages", "inputs", "outputs":
             found[rows] = [{"name": row["name"], **row} for row in found[rows]]
+        for row in found["inputs"] + found["outputs"]:
+            if row["pacing"] is None:
+                del row["pacing"]
         return {"format": FORMAT, **found}
 
     def __str__(self) -> str:
@@ -88,6 +109,7 @@ class Report:
             "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:5], widths[1:]), row[5]]).rstrip()
             for row in rows
         ]
+        lines += [f"paced {port.name!r}: {port.pacing}" for port in self.outputs if port.pacing]
         totals = {"received": self.rx.packets, "created": self.created, "sent": self.tx.packets}
         totals |= {"consumed": self.consumed, "dropped": self.dropped, "missed": self.missed}
         shown = [

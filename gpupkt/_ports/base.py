@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpupkt._engine.port import Sink, Source
+
+if TYPE_CHECKING:
+    from gpupkt._ports.pacing import Pace
 
 
 class MbufLayout(NamedTuple):
@@ -57,6 +60,7 @@ class Port:
     def __init__(self, name: str) -> None:
         self.name = name
         self._when_full: str | None = None  # "wait" or "drop", from the `full` option
+        self._pace: Pace | None = None  # from the options `multiplier`, `pps` and `mbps`
         self._cores: list[int] = []  # from the `cores` option: the worker of queue N runs on the Nth
         self._sources: list[Source] = []  # one for each receive queue
         self._sinks: list[Sink] = []  # worker N sends to sink N modulo their number

@@ -9,6 +9,7 @@ import re
 from gpupkt._errors import suggest
 from gpupkt._ports.base import Port
 from gpupkt._ports.options import Options
+from gpupkt._ports.pacing import Pace
 
 # Each scheme's module and class, imported when first used. The class is called with (target, options).
 _SCHEMES = {
@@ -48,6 +49,8 @@ def parse_port(text: str) -> Port:
     port.name = options.text("name", port.name)
     port._when_full = options.choice("full", None, ("wait", "drop"))
     port._cores = options.get("cores", [], _cores)
+    if port._can_send:
+        port._pace = Pace(options) or None
     options.refuse_unknown()
     return port
 

@@ -1,0 +1,47 @@
+"""The options that pace an output."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpupkt._errors import InputError
+from gpupkt._ports.pacing.sink import PacedSink, Pacer
+from gpupkt._report import Pacing
+
+if TYPE_CHECKING:
+    from gpupkt._engine.control import Control
+    from gpupkt._ports.base import Port
+    from gpupkt._ports.options import Options
+
+
+class Pace:
+    """A port's pacing options. It is false if none is given."""
+
+    def __init__(self, options: Options) -> None:
+        self._speeds = [options.number(key, None, 1e-6, 1e12) for key in ("multiplier", "pps", "mbps")]
+        self._max_gap = options.number("max_gap", None, 0, 1e9)
+        self._pacer: Pacer | None = None
+        if sum(map(bool, self._speeds)) > 1:
+            raise options.error("give only one of multiplier, pps and mbps")
+        if self._max_gap is not None:
+            if any(self._speeds[1:]):
+                raise options.error("max_gap shortens the packets' own gaps, which pps and mbps do not use")
+            self._speeds[0] = self._speeds[0] or 1
+
+    def __bool__(self) -> bool:
+        return any(self._speeds)
+
+    def apply(self, port: Port, sends: bool, control: Control) -> None:
+        """Wraps the sinks of a port that has just opened."""
+        if not sends:
+            raise InputError(f"{port.name} is an input, and multiplier, pps and mbps pace an output")
+        multiplier, pps, mbps = self._speeds
+        self._pacer = Pacer(multiplier, pps, mbps, self._max_gap)
+        port._sinks = [PacedSink(sink, self._pacer, control) for sink in port._sinks]
+
+    def result(self) -> Pacing | None:
+        """How the last run kept to it."""
+        if not (pacer := self._pacer):
+            return None
+        pps, bytes_a_second = pacer.rates()
+        return Pacing(pps, bytes_a_second * 8e-6, pacer.lateness(0.5), pacer.lateness(0.99), pacer.worst)

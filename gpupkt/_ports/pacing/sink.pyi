@@ -1,0 +1,13 @@
+from gpupkt._engine.control import Control
+from gpupkt._engine.port import Sink
+
+class Pacer:
+    worst: int
+    def __init__(
+        self, multiplier: float | None, pps: float | None, mbps: float | None, max_gap: float | None
+    ) -> None: ...
+    def lateness(self, fraction: float) -> int: ...
+    def rates(self) -> tuple[float, float]: ...
+
+class PacedSink(Sink):
+    def __init__(self, inner: Sink, pacer: Pacer, control: Control) -> None: ...
