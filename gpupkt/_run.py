@@ -90,6 +90,8 @@ class Run:
         messages = wiring.bare and not self._compiled.plan.diverts
         use = Use(receive, send, device.writes_packets, in_flight, gpu, tuple(wiring.inputs), messages)
         port._open(dataclasses.replace(use, reads=bool(device.program.stages)))
+        if port._pace:
+            port._pace.apply(port, send, self.control)
         if port._cores and len(port._cores) != len(port._sources):
             raise InputError(
                 f"{port.name} has {len(port._sources)} receive queues, but `cores` names {len(port._cores)}"
@@ -164,6 +166,8 @@ class Run:
             inputs.append(PortReport(received.packets, received.bytes, port.name, counters[port]))
         for index, port in enumerate(wiring.outputs):
             sent, dropping = _tally.output_rows(port.name, index, last.deliveries, unsent.pop(port, []))
+            if port._pace:
+                sent = dataclasses.replace(sent, pacing=port._pace.result())
             outputs.append(
                 sent if port in wiring.inputs else dataclasses.replace(sent, counters=counters[port])
             )
