@@ -7,6 +7,18 @@ from gpupkt.kernels._fft import FFT
 from gpupkt.kernels._gemm import GEMM
 from gpupkt.kernels._ip import CheckIP, DecrementTTL
 from gpupkt.kernels._npy import SaveNpy
+from gpupkt.kernels._rewrite import RewriteAddresses
 from gpupkt.kernels._route import Route
 
-__all__ = ["FFT", "GEMM", "CheckIP", "DecrementTTL", "Packetize", "Reorder", "Route", "SaveNpy", "Stack"]
+__all__ = [
+    "FFT",
+    "GEMM",
+    "CheckIP",
+    "DecrementTTL",
+    "Packetize",
+    "Reorder",
+    "RewriteAddresses",
+    "Route",
+    "SaveNpy",
+    "Stack",
+]

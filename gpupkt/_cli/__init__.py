@@ -7,6 +7,7 @@ import sys
 import warnings
 from typing import Any
 
+from gpupkt._cli import replay  # noqa: F401 (it adds its command)
 from gpupkt._cli.commands import app
 from gpupkt._errors import Error, InputError, PipelineWarning
 
