@@ -4,6 +4,8 @@
 CUDA ?= cuda13
 PYTEST_FLAGS ?= -n auto
 GUEST_TESTS ?= tests/guest
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS ?=
 
 ifeq ($(origin PYTHON),command line)
 STAMPS := build/stamps/$(subst /,-,$(shell $(PYTHON) -c 'import sys; print(sys.prefix)'))
@@ -26,7 +28,7 @@ REQUIREMENTS := import sys, tomllib; \
 	base = file["build-system"]["requires"] + file["project"]["dependencies"]; \
 	print(*{"base": base, **file["project"]["optional-dependencies"]}[sys.argv[1]], sep="\n")
 
-.PHONY: help build demo test test-gpu test-rdma lint cuda clean
+.PHONY: help build demo test test-gpu test-rdma fuzz lint cuda clean
 .NOTPARALLEL:
 
 help:
@@ -34,6 +36,7 @@ help:
 	@echo 'make test      run the tests; those that lack a GPU, a program or data skip'
 	@echo 'make test-gpu  run the tests, and fail without a GPU (CUDA=cuda12 for an older driver)'
 	@echo 'make test-rdma run tests/guest in a virtual machine with Soft-RoCE and PCI NICs'
+	@echo 'make fuzz      run the native parsers under AddressSanitizer for FUZZ_SECONDS ($(FUZZ_SECONDS))'
 	@echo 'make lint      run ruff, cython-lint and mypy'
 	@echo 'make build     install gpupkt and compile its extensions'
 	@echo 'make cuda      install the CUDA compiler packages'
@@ -58,6 +61,9 @@ test-rdma: $(call needs,test) build
 	$(PYTHON) -m pytest --collect-only -qq $(GUEST_TESTS) > /dev/null
 	tools/rdma-guest --nics "GPUPKT_NO_SKIPS=$(GPUPKT_NO_SKIPS) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
 		$$($(PYTHON) -c 'import sys; print(sys.executable)') -m pytest -p pytest_timeout -p no:cacheprovider $(GUEST_TESTS)"
+
+fuzz: $(call needs,test) build
+	$(PYTHON) tests/fuzz/run.py --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 # mypy cannot follow setup.py's mapping of kernels/ and apps/, so it checks links laid out as installed.
 lint: $(call needs,lint)
