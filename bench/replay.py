@@ -1,0 +1,189 @@
+"""Replays captures over a veth with `gpupkt replay`, tcpreplay and scapy's sendp. It needs root.
+
+The script makes two network namespaces of its own. Rates and timing errors come from the kernel's stamps at
+the receiver, as tcpdump records them, and every frame that arrives is compared with the file. A packet's
+timing error is its distance from the file's schedule, which is laid over the arrivals so that their median
+error is 0. The error of each gap by itself is shown too, which leaves out drift. Senders get one core, and
+tcpdump another. No NIC is involved.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import struct
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from interface_capture import CORES
+from numpy.typing import NDArray
+from whole_process import GPUPKT, machine, measure
+
+PINNED = ["taskset", "--cpu-list", str(CORES[-1])]
+OURS = [*PINNED, *GPUPKT, "replay", "--device", "cpu"]
+TCPREPLAY = [*PINNED, "tcpreplay", "--quiet", "--no-flow-stats", "--preload-pcap", "--intf1", "near"]
+SENDP = """
+import sys
+from scapy.layers.l2 import Ether
+from scapy.sendrecv import sendp
+from scapy.utils import rdpcap
+sendp(rdpcap(sys.argv[1]), iface="near", verbose=False)
+"""
+# Ethernet to an address that nobody has, IPv4 and UDP. The payload starts with the frame's number.
+HEADERS = "020000000099 020000000001 0800 4500{:04x} 00000000 40110000 c0000201 c0000202 00090009 {:04x}0000"
+
+
+def record_type(size: int) -> np.dtype[np.void]:
+    return np.dtype([("seconds", "u4"), ("fraction", "u4"), ("lengths", "u4", 2), ("frame", "u1", size)])
+
+
+def write_capture(path: Path, size: int, microseconds: NDArray[np.int64]) -> NDArray[np.void]:
+    records = np.zeros(len(microseconds), record_type(size))
+    records["seconds"], records["fraction"] = divmod(microseconds + 1_700_000_000 * 10**6, 10**6)
+    records["lengths"] = size
+    records["frame"][:, :42] = list(bytes.fromhex(HEADERS.format(size - 14, size - 34)))
+    records["frame"][:, 42:46] = np.arange(len(records), dtype=">u4").view("u1").reshape(-1, 4)
+    with path.open("wb") as file:
+        file.write(struct.pack("=IHHIIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1))
+        records.tofile(file)
+    return records
+
+
+@contextmanager
+def far_host() -> Iterator[list[str]]:
+    """Makes the other namespace and the veth, and yields the words that run a command there."""
+    holder = ["unshare", "--net", "sh", "-c", "echo; read line"]
+    with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        process.stdout.readline()
+        far = ["nsenter", f"--net=/proc/{process.pid}/ns/net"]
+        subprocess.run(f"ip link add near type veth peer name far netns {process.pid}".split(), check=True)
+        for host, name in ([], "near"), (far, "far"):
+            script = f"echo 1 > /proc/sys/net/ipv6/conf/{name}/disable_ipv6 && ip link set {name} up"
+            subprocess.run([*host, "sh", "-c", script], check=True)
+        yield far
+
+
+def arrivals(far: list[str], sender: Sequence[str], sent: NDArray[np.void], path: Path) -> NDArray[np.int64]:
+    """Runs a sender, and returns the nanosecond at which each of its frames arrived."""
+    tcpdump = f"taskset --cpu-list {CORES[0]} tcpdump -i far -n -B 262144 -Z root --nano -c {len(sent)} -w"
+    with subprocess.Popen([*far, *tcpdump.split(), path], stderr=subprocess.PIPE) as receiver:
+        try:
+            assert receiver.stderr
+            if b"listening" not in (line := receiver.stderr.readline()):
+                sys.exit(line.decode())
+            measure(sender)
+            receiver.wait(5)
+        except subprocess.TimeoutExpired:
+            sys.exit(f"not every frame arrived from {' '.join(sender)}")
+        finally:
+            receiver.kill()
+    got = np.fromfile(path, sent.dtype, offset=24)
+    if not (np.array_equal(got["frame"], sent["frame"]) and np.array_equal(got["lengths"], sent["lengths"])):
+        sys.exit(f"other frames than the file's arrived from {' '.join(sender)}")
+    return got["seconds"].astype(np.int64) * 10**9 + got["fraction"]
+
+
+def summary(values: Sequence[float], digits: int) -> str:
+    return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
+
+
+def top_speed(far: list[str], folder: Path, size: int, runs: int) -> None:
+    many, few = str(folder / "many.pcap"), str(folder / "few.pcap")
+    count = min(500_000, 150_000_000 // size)
+    sent = write_capture(Path(many), size, np.arange(count))
+    write_capture(Path(few), size, np.arange(3000))
+    senders = {
+        "gpupkt": ([*OURS, "--topspeed", many, "iface:near"], sent),
+        "tcpreplay": ([*TCPREPLAY, "--topspeed", many], sent),
+        "sendp": ([*PINNED, sys.executable, "-c", SENDP, few], sent[:3000]),
+    }
+    rates: dict[str, list[float]] = {name: [] for name in senders}
+    for _ in range(runs):
+        for name, (command, frames) in senders.items():
+            times = arrivals(far, command, frames, folder / "got.pcap")
+            rates[name].append((len(times) - 1) / (times[-1] - times[0]) * 1e9)
+    print(f"\nTop speed in packets/s, {count:,} frames of {size:,} bytes (3,000 for sendp)")
+    for name, found in rates.items():
+        ratio = statistics.median(rates["gpupkt"]) / statistics.median(found)
+        print(
+            f"  {name:<15} {summary(found, 0)}" + f"  gpupkt is {ratio:.2f} times this" * (name != "gpupkt")
+        )
+
+
+def timing(far: list[str], folder: Path, pps: int, runs: int) -> None:
+    path = str(folder / "timed.pcap")
+    schedule = np.cumsum(np.random.default_rng(pps).exponential(1e6 / pps, pps * 3 // 2)).astype(np.int64)
+    sent = write_capture(Path(path), 64, schedule)
+    senders = {"gpupkt": [*OURS, path, "iface:near"]}
+    senders |= {f"tcpreplay {timer}": [*TCPREPLAY, "--timer", timer, path] for timer in ("gtod", "nano")}
+    errors: dict[str, list[tuple[float, ...]]] = {name: [] for name in senders}
+    for _ in range(runs):
+        for name, command in senders.items():
+            times = arrivals(far, command, sent, folder / "got.pcap")
+            offsets = (times - times[0]) / 1e3 - schedule
+            median, tail = np.percentile(abs(offsets - np.median(offsets)), [50, 99])
+            errors[name].append((median, tail, np.percentile(abs(np.diff(offsets)), 99)))
+    print(f"\nTiming error in microseconds, {len(sent):,} frames with random gaps, {pps:,} a second")
+    for name, found in errors.items():
+        median, tail, gaps = (summary(column, 1) for column in zip(*found, strict=True))
+        print(f"  {name:<15} 99th percentile {tail}; median {median}; 99th percentile of gaps {gaps}")
+
+
+def frames_received(far: list[str]) -> int:
+    shown = subprocess.run([*far, "ip", "-j", "-s", "link", "show", "far"], check=True, capture_output=True)
+    return int(json.loads(shown.stdout)[0]["stats64"]["rx"]["packets"])
+
+
+def growth(far: list[str], folder: Path, runs: int) -> None:
+    path, report = folder / "many.pcap", folder / "report.json"
+    print("\nA file ten times larger, at top speed; checked by the receiver's count")
+    for count in 200_000, 2_000_000:
+        write_capture(path, 64, np.arange(count))
+        rows = []
+        for _ in range(runs):
+            before = frames_received(far)
+            cost = measure([*OURS, "--topspeed", path, "iface:near", "--json", report])
+            if frames_received(far) - before != count:
+                sys.exit("the receiver did not count every frame")
+            rows.append((*cost, json.loads(report.read_text())["seconds"]))
+        whole, memory, sending = zip(*rows, strict=True)
+        print(
+            f"  {count:>9,} frames  {summary(whole, 2)} s in all, {summary(sending, 2)} s sending, "
+            f"{max(memory):.0f} MiB"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="*", default=[64, 1514], help="for top speed")
+    parser.add_argument("--rates", type=int, nargs="*", default=[1000, 50_000], help="for timing")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--dir", type=Path, default="/dev/shm", help="where to put the captures")
+    parser.add_argument("--unshared", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    for program in "tcpdump", "tcpreplay":
+        if not shutil.which(program):
+            sys.exit(f"{program} is missing: install the {program} package")
+    if not arguments.unshared:
+        os.execvp("unshare", ["unshare", "--net", sys.executable, *sys.argv, "--unshared"])
+    version = subprocess.run(["tcpreplay", "--version"], capture_output=True, text=True).stderr
+    print(f"{machine()}; a veth, no NIC; median (range) of {arguments.runs} runs; {version.splitlines()[0]}")
+    with far_host() as far, tempfile.TemporaryDirectory(dir=arguments.dir) as folder:
+        for size in arguments.sizes:
+            top_speed(far, Path(folder), size, arguments.runs)
+        for pps in arguments.rates:
+            timing(far, Path(folder), pps, arguments.runs)
+        growth(far, Path(folder), arguments.runs)
+
+
+if __name__ == "__main__":
+    main()
