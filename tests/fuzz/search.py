@@ -26,7 +26,7 @@ CLASSES = np.array([count and 1 << min((count - 1).bit_length(), 7) for count in
 
 
 def mutated(rng, corpus):
-    data = bytearray(rng.choice(corpus))
+    data = bytearray(min(rng.choices(corpus, k=2), key=len))  # short inputs run faster
     for _ in range(rng.choice([1, 1, 1, 2, 3, 8])):
         at, other, size = rng.randrange(len(data) + 1), rng.choice(corpus), 1 << rng.randrange(7)
         start = rng.randrange(len(other) + 1)

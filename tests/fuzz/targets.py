@@ -35,15 +35,17 @@ def merge_captures(path):
 FRAMES = [files.frame(size) for size in (0, 1, 14, 61, 200)]
 PCAP = [files.pcap(FRAMES), files.pcap_header(">", files.MICRO) + files.record(FRAMES[3], order=">")]
 PCAP.append(files.pcap_header(magic=0xA1B2CD34) + files.record(bytes(8)) + bytes(8))
+# A read past a block shows only where it is a read past the file, so each kind of block ends a seed.
 PCAPNG = [
-    files.section(order)
-    + files.interface(1, 40, 0x8A, -5, order)
-    + files.interface(101, 0, 9, None, order)
-    + files.enhanced(FRAMES[3], 1 << 50, 1, order=order)
-    + files.block(3, struct.pack(order + "I", 61) + FRAMES[3][:40], order)
-    + files.block(2, struct.pack(order + "HH4I", 0, 0, 1, 2, 14, 14) + FRAMES[2], order)
-    + files.block(5, bytes(12), order)
+    files.section(order) + files.interface(1, 40, 0x8A, -5, order) + last
     for order in "<>"
+    for last in (
+        b"",
+        files.interface(101, 0, 9, None, order) + files.enhanced(FRAMES[2], 1 << 50, 1, order=order),
+        files.block(3, struct.pack(order + "I", 61) + FRAMES[3][:40], order),
+        files.block(2, struct.pack(order + "HH4I", 0, 0, 1, 2, 14, 14) + FRAMES[2], order),
+        files.block(5, bytes(12), order),
+    )
 ]
 LONG = [files.pcap([bytes(9000)] * 30), files.pcapng([bytes(9000)] * 30)]  # more than one read
 ROUTES = [
