@@ -4,6 +4,7 @@ from gpupkt._addresses import ipv4, ipv6, mac
 from gpupkt._errors import CompileError, Error, InputError, PipelineWarning, RunError
 from gpupkt._packet import Packet
 from gpupkt._pipeline import Pipeline
+from gpupkt._ports.capture import Captures
 from gpupkt._ports.packets import Collector
 from gpupkt._ports.template import TrafficGenerator
 from gpupkt._report import Report
@@ -21,6 +22,7 @@ from gpupkt._yaml import load_pipeline
 
 __all__ = [
     "BatchStage",
+    "Captures",
     "Collector",
     "CompileError",
     "DeferredPacket",
