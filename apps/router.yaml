@@ -1,4 +1,4 @@
-# An IPv4 router, as `gpupkt route` is. For traffic and routes of your own:
+# A router, as `gpupkt route` is. For traffic and routes of your own:
 #   gpupkt run router.yaml --set inputs=in.pcap --set stages.Route.routes=routes.txt
 format: 1
 

@@ -11,13 +11,13 @@ import pytest
 from capture_files import frame, run
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.inet6 import IPv6
-from scapy.layers.l2 import Dot1Q, Ether
+from scapy.layers.l2 import ARP, Dot1Q, Ether
 from scapy.plist import PacketList
 from scapy.utils import PcapReader, wrpcap
 from scapy.volatile import RandIP, RandShort
 
 import gpupkt
-from gpupkt.kernels import CheckIP, DecrementTTL, Route
+from gpupkt.kernels import CheckIP, DecrementTTL, Gateway, Interface, Route
 from support import through
 
 ETHER = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")
@@ -202,6 +202,16 @@ def test_verdicts_of_a_router(device):
     assert found[3].packet == bytes(ip("11.0.0.1", ttl=63))
     assert found[3].sent == [[found[3].packet], []]
     assert found[2].packet is None
+
+
+def test_a_verdict_holds_what_the_stages_created():
+    gateway = Gateway(gpupkt.RouteTable(), [Interface(0, ["192.0.2.254/24"], mac="02:00:00:00:00:02")])
+    question = Ether(src=ETHER.src, dst="ff:ff:ff:ff:ff:ff") / ARP(
+        hwsrc=ETHER.src, psrc="192.0.2.1", pdst="192.0.2.254"
+    )
+    (found,) = gpupkt.verdicts(question, [gateway], device="python")
+    assert (found.action, found.packet) == ("consumed", None)
+    assert [(answer.op, answer.hwsrc) for answer in found.sent[0]] == [(2, "02:00:00:00:00:02")]
 
 
 def test_verdicts_see_earlier_packets_tables_and_faults(device):

@@ -150,7 +150,12 @@ def test_a_value_means_what_its_parameter_is_declared_to_be(annotation, text, me
 def test_paths_tables_and_routes():
     assert argument("pathlib.Path", "a/b.txt") == Path("site/a/b.txt").absolute()
     assert list(argument("gpupkt.Table", "[1, 0.0.1.0]")) == [1, 256]
-    for text in ("routes.txt", "[10.0.0.0/8, 11.0.0.0/8]", "|\n      10.0.0.0/8\n      11.0.0.0/8"):
+    for text in (
+        "routes.txt",
+        "{path: routes.txt, memory: 1e8}",
+        "[10.0.0.0/8, 11.0.0.0/8]",
+        "|\n      10.0.0.0/8\n      11.0.0.0/8",
+    ):
         assert len(argument("gpupkt.RouteTable", text)) == 2
 
 
@@ -189,6 +194,24 @@ def test_a_template_beside_the_file():
     Path("site/t.py").write_text(f"from scapy.layers.l2 import Ether\nprobe = Ether({frame('10.0.0.1')})\n")
     load("inputs: {port: gen:, template: t.py:probe, count: 2}\noutputs: out.pcap").run()
     assert captured("site/out.pcap") == [frame("10.0.0.1")] * 2
+
+
+def test_lists_and_patterns_of_captures_with_a_filter_and_dropped_packets():
+    Path("site").rename("a [1]")
+    Path("a [1]/p.yaml").write_text(
+        "inputs: in.pcap,i*.pcap\noutputs: a,b.pcap\nfilter: not dst net 11\ndropped: lost.pcapng\ndevice: python"
+    )
+    gpupkt.load_pipeline("a [1]/p.yaml").run()
+    assert captured("a [1]/a,b.pcap") == [frame("10.0.0.1"), frame("12.0.0.1")] * 2
+    assert captured("a [1]/lost.pcapng") == [frame("11.0.0.1")] * 2
+
+
+@pytest.mark.parametrize(
+    "rules", ["a.rules", "[allow to 10.0.0.0/8]", "|\n    # mine\n\n    allow to 10.0.0.0/8"]
+)
+def test_rules_in_a_file_a_list_or_a_block(rules):
+    Path("site/a.rules").write_text("allow to 10.0.0.0/8")
+    assert load(f"inputs: in.pcap\nstages:\n- ACL: {rules}", device="python").run().drops == {"no_rule": 2}
 
 
 def test_overrides_by_name_and_number_with_paths_from_the_working_directory():

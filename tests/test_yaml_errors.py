@@ -50,6 +50,7 @@ def test_however_it_was_saved(folder, how):
         ("python", "cdua", "line 3: .*did you mean 'cuda'"),
         ("device: python", "count: 1.5", "line 3: count must be a whole number, not '1.5'"),
         ("device: python", "batch_size: 0", "line 3: batch_size must be .* from 1"),
+        ("device: python", "filter: tcp prot 80", "line 3: .*tcp prot 80"),
         ("format: 1", "format: 2\nnew: 1", "line 2: this gpupkt reads format 1, not 2"),
         ("  - CheckIP", "\t- CheckIP", "line 7: .*tab"),
         ("      routes", "    routes", "line 9: 'routes' stands beside 'Route'.*indent"),

@@ -61,7 +61,7 @@ class ReadAhead:
             return None
         rows: list[Row] = []
         widest = 0
-        for _ in range(len(self.ready)):
+        for _ in range(min(len(self.ready), _AHEAD)):
             widest = max(widest, len(self.ready[0][0]))
             if rows and widest * len(rows) > _CHUNK_BYTES:
                 break

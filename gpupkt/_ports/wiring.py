@@ -46,7 +46,7 @@ class Wiring:
     def check_other(self, path: Path) -> None:
         """Refuses another file that the pipeline writes, if it is one of the ports'."""
         for port in self.ports:
-            if _same_file(port._reads, path) or _same_file(port._writes, path):
+            if same_file(port._reads, path) or same_file(port._writes, path):
                 raise InputError(f"{path} would overwrite {port.name}")
 
     def fill_lists(self) -> None:

@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
+from gpupkt._bpf.stage import PcapFilter
 from gpupkt._checks import seconds, whole
 from gpupkt._errors import CompileError, InputError, suggest
-from gpupkt._pipeline import MAX_BATCH_SIZE, Pipeline
+from gpupkt._pipeline import MAX_BATCH_SIZE, MAX_TRACED, Pipeline
 from gpupkt._yaml.files import Files
-from gpupkt._yaml.kinds import kind_of
+from gpupkt._yaml.kinds import WRITTEN_PATH, kind_of
 from gpupkt._yaml.node import Node, check_keys
 from gpupkt._yaml.overrides import Override, choose, put
-from gpupkt._yaml.ports import PortEntry
+from gpupkt._yaml.ports import PortEntry, files_read
 from gpupkt._yaml.reader import read_file
 from gpupkt._yaml.stages import StageEntry, make_stages
 
@@ -25,9 +26,13 @@ SETTINGS = {
     "device": kind_of(str),
     "profile": kind_of(bool),
     "batch_size": kind_of(int),
+    "filter": kind_of(str),
+    "trace": kind_of(int),
+    "dropped": WRITTEN_PATH,
     "count": kind_of(int),
     "duration": kind_of(float),
 }
+_RANGES = {"batch_size": (1, MAX_BATCH_SIZE), "trace": (0, MAX_TRACED), "count": (0, 2**63 - 1)}
 KEYS = ("format", "inputs", "stages", "outputs", *SETTINGS)
 
 
@@ -53,11 +58,12 @@ class Description:
             key: self._setting(key, node) for key, node in self._values.items() if not node.is_null
         }
         self.count, self.duration = self.settings.pop("count", None), self.settings.pop("duration", None)
-        inputs, outputs = ([entry.resolve(self.files) for entry in side] for side in self._ports.values())
+        inputs = [entry.resolve(self.files, is_input=True) for entry in self._ports["inputs"]]
+        outputs = [entry.resolve(self.files, is_input=False) for entry in self._ports["outputs"]]
         self.inputs, self.outputs = [text for text, _ in inputs], [text for text, _ in outputs]
-        self.input_files = [port._reads for _, port in inputs if port._reads]
+        self.input_files = [path for _, port in inputs for path in files_read(port)]
         self.stages = make_stages(self._stages, self.files)
-        self.files.check([port for _, port in inputs], [port for _, port in outputs])
+        self.files.check(self.input_files, [port for _, port in outputs])
 
     def build(self, **settings: Any) -> Pipeline:
         try:
@@ -117,10 +123,10 @@ class Description:
             if key == "device" and not re.fullmatch(DEVICE, value := value.lower()):
                 hint = suggest(value, ["auto", "cpu", "cuda", "python"])
                 raise InputError(f"device must be auto, cpu, cuda, cuda:N or python, not {node.shown}{hint}")
-            if key == "batch_size":
-                whole(key, value, 1, MAX_BATCH_SIZE)
-            if key == "count":
-                whole(key, value, 0, 2**63 - 1)
+            if key in _RANGES:
+                whole(key, value, *_RANGES[key])
+            if key == "filter":
+                PcapFilter(value)
             if key == "duration":
                 seconds(key, value)
         return value

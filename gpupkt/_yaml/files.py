@@ -51,12 +51,12 @@ class Files:
             cause = getattr(problem, "strerror", None) or problem
             raise InputError(f"cannot read an array from {path}: {cause}") from None
 
-    def check(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
+    def check(self, inputs: Sequence[Path], outputs: Sequence[Port]) -> None:
         """Refuses the clashes that a `Pipeline` cannot see."""
         captures = [port._writes for port in outputs]
         pairs = [(written, read) for written in captures for read in self.reads]
         for index, written in enumerate(self.writes):
-            others = [*self.reads, *self.writes[:index], *captures, *(port._reads for port in inputs)]
+            others = [*self.reads, *self.writes[:index], *captures, *inputs]
             pairs += [(written, other) for other in others if other]
         for output, other in pairs:
             if same_file(output, other):

@@ -11,7 +11,7 @@ import os
 import types
 import typing
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -69,9 +69,12 @@ def _null(node: Node, files: Files) -> None:
 
 
 def _path(written: bool) -> Kind:
-    return Kind(
-        "a path", {"type": "string"}, lambda node, files: _text(node) and files.path(node, written=written), 2
-    )
+    def convert(node: Node, files: Files) -> Any:
+        if "\n" in _text(node):
+            raise Mismatch
+        return files.path(node, written=written)
+
+    return Kind("a path", {"type": "string"}, convert, 2)
 
 
 def _function(node: Node, files: Files) -> Any:
@@ -247,21 +250,35 @@ def _mapping(keys: Kind, values: Kind) -> Kind:
 
 
 def _instance(cls: Any, within: tuple[type, ...]) -> Kind:
-    """A mapping is a class's arguments, and anything else its first. One with `load` reads a named file."""
+    """A mapping is a class's arguments, and anything else its first."""
     from gpupkt._yaml.parameters import Parameters
 
     parameters = Parameters(cls, cls.__name__, within=within)
-    loads = inspect.ismethod(getattr(cls, "load", None))
 
     def convert(node: Node, files: Files) -> Any:
-        if node.is_null or not (isinstance(node.value, dict) or parameters.lone or loads):
+        if node.is_null or not (isinstance(node.value, dict) or parameters.lone):
             raise Mismatch
-        if loads and isinstance(node.value, str):
-            if "\n" not in node.value:
-                return cls.load(files.path(node))
-            node = node.holding([node.holding(line) for line in node.value.splitlines()])
         return parameters.call(cls, node, files)
 
-    forms = [parameters.schema(), *[{"type": "string"}] * loads]
-    what = f"{'a path, or ' * loads}the arguments of a {cls.__name__} ({', '.join(parameters.kinds)})"
-    return Kind(what, {"anyOf": forms} if loads else forms[0], convert, 3)
+    made = Kind(
+        f"the arguments of a {cls.__name__} ({', '.join(parameters.kinds)})", parameters.schema(), convert, 3
+    )
+    if not inspect.ismethod(getattr(cls, "load", None)):
+        return made
+    loading = Parameters(cls.load, cls.__name__, within=within)
+
+    def load_or_make(node: Node, files: Files) -> Any:
+        if isinstance(node.value, dict) and loading.lone in node.value:
+            return loading.call(cls.load, node, files)
+        if isinstance(node.value, str) and "\n" not in _text(node):
+            return cls.load(files.path(node))
+        if isinstance(node.value, str):
+            node = node.holding([replace(node, value=line, quoted=True) for line in node.value.splitlines()])
+        return convert(node, files)
+
+    return Kind(
+        f"a file or the lines of a {cls.__name__}",
+        {"anyOf": [loading.schema(), made.schema]},
+        load_or_make,
+        3,
+    )

@@ -51,7 +51,7 @@ class Parameters:
         self._others: Kind | None = None  # for **kwargs
         for each in found:
             kind = kind_of(_type_of(each, target), compiled, within)
-            if each.name == "path" and target.__module__.startswith("gpupkt."):
+            if each.name == "path" and not within and target.__module__.startswith("gpupkt."):
                 kind = union([NULL, WRITTEN_PATH]) if each.default is None else WRITTEN_PATH
             if each.kind is each.VAR_KEYWORD:
                 self._others = kind

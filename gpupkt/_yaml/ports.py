@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import glob
 import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import unquote
 
 from gpupkt._errors import InputError
 from gpupkt._ports.base import Port
+from gpupkt._ports.capture.port import CapturePort
 from gpupkt._ports.registry import names_file, parse_port
 from gpupkt._yaml.files import Files, located
 from gpupkt._yaml.node import Node, nearest
@@ -71,7 +75,7 @@ class PortEntry:
         """What `--set` calls it."""
         return str(self.options.get("name", self.address).value)
 
-    def resolve(self, files: Files) -> tuple[str, Port]:
+    def resolve(self, files: Files, *, is_input: bool) -> tuple[str, Port]:
         """The port string, with its paths found, and the port that shows it to be right."""
         written = address = str(self.address.value)
         options = {key: _option(key, node, files) for key, node in self.options.items() if not node.is_null}
@@ -79,10 +83,8 @@ class PortEntry:
             if address.startswith("dpdk:"):
                 address = _DPDK_FILE.sub(lambda m: f"{m[1]}{located(m[2], self.address.folder)}", address)
             elif names_file(address, self.address.folder):
-                address = str(located(address, self.address.folder))
+                address = _captures(address, self.address.folder, is_input)
                 options.setdefault("name", written)
-        if "?" in address:
-            address = os.path.relpath(address)
         if "?" in address:
             if options != {"name": written} or not os.path.exists(address):
                 raise self.address.error(f"a port string cannot name {address}, which holds a question mark")
@@ -99,6 +101,31 @@ class PortEntry:
             key = re.search(r"option '?([^'=]+)", cause)
             culprit = self.options.get(key[1], self.address) if key else self.address
             raise culprit.error(f"port {written!r:.80}: {cause}") from None
+
+
+def files_read(port: Port) -> list[Path]:
+    """An input's files. A pattern that matches none stands for itself."""
+    if isinstance(port, CapturePort) and port._reads:
+        with contextlib.suppress(InputError):
+            return list(map(Path, port._input_paths()))
+    return [port._reads] if port._reads else []
+
+
+def _captures(address: str, folder: Path, is_input: bool) -> str:
+    """Finds each name or pattern of a list in the folder, whose own name must not read as either."""
+    if re.search(r"[?,*[]", str(folder)):
+        folder = Path(os.path.relpath(folder))
+    if not is_input or os.path.lexists(located(address, folder)):
+        return _as_path(located(address, folder))
+    escaped = Path(glob.escape(str(folder)))
+    return ",".join(
+        part and _as_path(located(part, escaped if re.search(r"[*[]", part) else folder))
+        for part in address.split(",")
+    )
+
+
+def _as_path(path: Path) -> str:
+    return os.path.join(".", path)  # a relative one might otherwise look like a port of another kind
 
 
 def _option(key: str, node: Node, files: Files) -> str:

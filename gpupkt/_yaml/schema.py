@@ -16,6 +16,9 @@ _MEANINGS = {
     "device": "Where stages run: auto, cpu, cuda, cuda:N or python.",
     "profile": "Run the stages apart, to time each.",
     "batch_size": "The most packets in a batch.",
+    "filter": "Take only the packets that this tcpdump expression selects.",
+    "trace": "Show this many packets' ways through the stages.",
+    "dropped": "A pcapng file for the dropped packets.",
     "count": "Stop after receiving this many packets.",
     "duration": "Stop after this many seconds.",
 }
