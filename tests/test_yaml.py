@@ -199,7 +199,8 @@ def test_a_template_beside_the_file():
 def test_lists_and_patterns_of_captures_with_a_filter_and_dropped_packets():
     Path("site").rename("a [1]")
     Path("a [1]/p.yaml").write_text(
-        "inputs: in.pcap,i*.pcap\noutputs: a,b.pcap\nfilter: not dst net 11\ndropped: lost.pcapng\ndevice: python"
+        "inputs: in.pcap,i*.pcap\noutputs: a,b.pcap\n"
+        "filter: not dst net 11\ndropped: lost.pcapng\ndevice: python"
     )
     gpupkt.load_pipeline("a [1]/p.yaml").run()
     assert captured("a [1]/a,b.pcap") == [frame("10.0.0.1"), frame("12.0.0.1")] * 2

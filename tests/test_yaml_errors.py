@@ -57,7 +57,7 @@ def test_however_it_was_saved(folder, how):
         ("routes: routes.txt", "", "line 8: Route needs routes"),
         ("routes.txt", "gone.txt", "line 9: .*gone.txt: No such file"),
         ("routes.txt", "[10.0.0.0/8, 10.0.0.0/88]", "line 9: .*10.0.0.0/88"),
-        ("CheckIP", "CheckIP: 5", "line 7: CheckIP takes no arguments"),
+        ("DecrementTTL", "DecrementTTL: 5", "line 10: DecrementTTL takes no arguments"),
         ("CheckIP", "FFT: 0", "line 7: FFT: .*1 or more"),
         ("CheckIP", "Stack: {payload_size: 8}", "line 8: Route is a packet stage"),
         ("CheckIP", "gone.py:f", "line 7: cannot load gone.py.*No such file"),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from gpupkt._errors import InputError
-from gpupkt._routes.text import read_text
+from gpupkt._routes.files import text_pieces
 from gpupkt._yaml.node import Node, PlacedError
 from gpupkt._yaml.scanner import Scanner
 
@@ -32,7 +32,7 @@ class _Anchor(NamedTuple):
 
 def read_file(path: str | os.PathLike[str]) -> Node:
     name, text = os.fspath(path), ""
-    for piece in read_text(path):
+    for piece in text_pieces(path):
         if len(text := text + piece) > MOST_CHARACTERS:
             raise InputError(
                 f"{name} is longer than the {MOST_CHARACTERS:,} characters that a pipeline file may have"

@@ -8,6 +8,8 @@ from cpython.pythread cimport (
 )
 from libc.stdint cimport uint64_t
 
+from gpupkt._engine.clock cimport sleep_ns
+
 from gpupkt.dpdk import _eal
 from gpupkt.dpdk._errors import check
 
@@ -15,6 +17,7 @@ from gpupkt.dpdk._errors import check
 cdef extern from "<rte_alarm.h>" nogil:
     ctypedef void (*rte_eal_alarm_callback)(void* argument) noexcept
     int rte_eal_alarm_set(uint64_t microseconds, rte_eal_alarm_callback callback, void* argument)
+    int rte_eal_alarm_cancel(rte_eal_alarm_callback callback, void* argument)
 
 
 cdef PyThread_type_lock new_signal() except NULL:
@@ -51,3 +54,8 @@ def paused():
         yield
     finally:
         PyThread_release_lock(go_on)
+        # Cancelling spins until the callback has returned. An alarm set before then would run straight after
+        # it, and the thread would not look at its other events in between.
+        with nogil:
+            sleep_ns(200_000)
+            rte_eal_alarm_cancel(stand_still, NULL)
