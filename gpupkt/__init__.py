@@ -4,7 +4,9 @@ from gpupkt._addresses import ipv4, ipv6, mac
 from gpupkt._errors import CompileError, Error, InputError, PipelineWarning, RunError
 from gpupkt._packet import Packet
 from gpupkt._pipeline import Pipeline
+from gpupkt._ports.capture import Captures
 from gpupkt._ports.packets import Collector
+from gpupkt._ports.template import TrafficGenerator
 from gpupkt._report import Report
 from gpupkt._routes import RouteTable
 from gpupkt._routes.next_hop import NextHop
@@ -15,9 +17,12 @@ from gpupkt._stream.batch_stage import BatchStage, batch_stage
 from gpupkt._stream.batches import PacketBatch, Window
 from gpupkt._stream.field import Field
 from gpupkt._table import Table
+from gpupkt._trial import Verdict, verdicts
+from gpupkt._yaml import load_pipeline
 
 __all__ = [
     "BatchStage",
+    "Captures",
     "Collector",
     "CompileError",
     "DeferredPacket",
@@ -38,10 +43,14 @@ __all__ = [
     "SlowPath",
     "Stage",
     "Table",
+    "TrafficGenerator",
+    "Verdict",
     "Window",
     "batch_stage",
     "ipv4",
     "ipv6",
+    "load_pipeline",
     "mac",
     "stage",
+    "verdicts",
 ]

@@ -11,6 +11,7 @@ from gpupkt.kernels._gemm import GEMM
 from gpupkt.kernels._interface import Interface
 from gpupkt.kernels._ip import CheckIP, DecrementTTL
 from gpupkt.kernels._npy import SaveNpy
+from gpupkt.kernels._rewrite import RewriteAddresses
 from gpupkt.kernels._route import Route
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Packetize",
     "PcapFilter",
     "Reorder",
+    "RewriteAddresses",
     "Route",
     "SaveNpy",
     "Stack",

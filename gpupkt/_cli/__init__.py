@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import signal
 import sys
 import warnings
 from typing import Any
 
+from gpupkt._cli import replay, run_file  # noqa: F401 (each adds its command)
 from gpupkt._cli.commands import app
 from gpupkt._errors import Error, InputError, PipelineWarning
 
@@ -16,6 +18,8 @@ def main() -> None:
     # A shell starts background jobs with SIGINT ignored, so that one is set too.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name in a report may not fit the locale
     warnings.simplefilter("always", PipelineWarning)
     warnings.showwarning = _show_warning
     try:
