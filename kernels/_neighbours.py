@@ -1,4 +1,4 @@
-"""A router's neighbours: asking for them, holding packets meanwhile, and checking that they are still there."""
+"""A router's neighbours: asking for them, holding packets meanwhile, and checking on them later."""
 
 import time
 from collections.abc import Callable
@@ -25,7 +25,7 @@ class Neighbour:
 
 
 class Neighbours:
-    """`table` has those that are known, by output. `give_up` is called for each packet that cannot be sent."""
+    """`table` has those that are known, by output. `give_up` gets each packet that cannot be sent."""
 
     def __init__(
         self,

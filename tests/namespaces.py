@@ -46,7 +46,7 @@ def new_namespace():
 def namespace(stack):
     """A new namespace, as an open file."""
     with new_namespace():
-        return stack.enter_context(open("/proc/thread-self/ns/net"))  # noqa: SIM115
+        return stack.enter_context(open("/proc/thread-self/ns/net"))
 
 
 def entered(file):

@@ -7,4 +7,4 @@ TILE = HEAD + 4  # an odd number of words apart, the copies do not collide in sh
 SHARED_BYTES = BLOCK * TILE
 
 GATHER_SPAN = 8192  # the most bytes of a payload that one team of threads copies
-GATHER_THREADS = 8192  # enough to keep PCIe busy, and few enough to leave the GPU to the batch stages
+GATHER_THREADS = 4096  # enough to keep PCIe busy, and few enough to leave the GPU to the batch stages

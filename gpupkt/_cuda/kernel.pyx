@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from gpupkt._engine.clock cimport monotonic_ns
+
 from gpupkt._compiler.geometry import BLOCK, SHARED_BYTES, WARP
 
 cdef enum:
     CUDA_ERROR_NOT_READY = 600
     MAX_PARAMETERS = 64
+    ASK_EVERY_NS = 1_000_000  # a kernel that has failed never says that it ended
 
 
 cdef class Launcher:
@@ -16,11 +19,16 @@ cdef class Launcher:
         self.gpu, self.streams = gpu, np.array(streams, np.uintp)
         self.launch_kernel = <launch_function><size_t>gpu.address_of("cuLaunchKernel")
         self.query_stream = <query_function><size_t>gpu.address_of("cuStreamQuery")
+        self.last_clocks, self.asked_at = np.zeros(len(streams), np.uintp), np.zeros(len(streams), np.int64)
         self.block, self.warp, self.shared_bytes = BLOCK, WARP, SHARED_BYTES
 
-    cdef int launch(self, size_t kernel, int slot, int threads, int64_t* values, int count) except -1 nogil:
+    cdef int launch(
+        self, size_t kernel, int slot, int threads, int64_t* values, int count, int64_t* clocks
+    ) except -1 nogil:
         cdef void* parameters[MAX_PARAMETERS]
         cdef int i
+        cdef int64_t* last = clocks + 2 * ((threads - 1) // self.warp) + 1
+        last[0], self.last_clocks[slot], self.asked_at[slot] = 0, <size_t>last, monotonic_ns()
         for i in range(min(count, MAX_PARAMETERS)):
             parameters[i] = values + i
         cdef int status = self.launch_kernel(
@@ -33,6 +41,13 @@ cdef class Launcher:
         return 0
 
     cdef int finished(self, int slot) except -1 nogil:
+        """Asking the driver holds up its other users, so it is put off until the last warp has ended."""
+        cdef int64_t now
+        if not (<int64_t*>self.last_clocks[slot])[0]:
+            now = monotonic_ns()
+            if now - self.asked_at[slot] < ASK_EVERY_NS:
+                return False
+            self.asked_at[slot] = now
         cdef int status = self.query_stream(self.streams[slot])
         if status and status != CUDA_ERROR_NOT_READY:
             with gil:

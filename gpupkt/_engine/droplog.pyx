@@ -98,7 +98,8 @@ cdef class Notes:
         cdef const char* comment = <char*>self.comments[code]
         if comment[0]:
             self.log.write(
-                batch.data[i], batch.length[i], batch.wire_length[i], batch.time[i], batch.link_type[i], comment
+                batch.data[i], batch.length[i], batch.wire_length[i], batch.time[i], batch.link_type[i],
+                comment
             )
 
 

@@ -104,7 +104,10 @@ cdef class CudaExecutor(Executor):
         cdef int group
         for group in range(self.first, self.end):
             arguments = self.prepare(slot, group, batch, resume)
-            self.launcher.launch(self.kernels[group], slot, batch.count, arguments, self.arguments.shape[2])
+            self.launcher.launch(
+                self.kernels[group], slot, batch.count, arguments, self.arguments.shape[2],
+                &self.clocks[slot, group, 0, 0],
+            )
         return 0
 
     cdef int finished(self, int slot, Batch* batch) except -1 nogil:

@@ -6,7 +6,7 @@ cdef class Tap:
         return 0
 
     cdef int inspect(self, int slot, Batch* batch) except -1 nogil:
-        """Called just before a batch is delivered. It may change verdicts, or return False to be called again."""
+        """Called just before delivery. It may change verdicts, or return False to be called again."""
         return True
 
     cdef int see(self, Batch* batch, int i, Seen* seen) except -1 nogil:

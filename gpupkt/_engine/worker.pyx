@@ -45,8 +45,8 @@ cdef class Worker:
     cdef bint receiving, ended, traced
 
     def __init__(
-        self, Source source, Executor executor, Intake intake, Delivery delivery, Control control, bint writes,
-        Tap tracer, Tap diverter,
+        self, Source source, Executor executor, Intake intake, Delivery delivery, Control control,
+        bint writes, Tap tracer, Tap diverter,
     ):
         cdef BatchStorage storage
         self.intake, self.tracer, self.diverter = intake or Intake(), tracer or Tap(), diverter or Tap()

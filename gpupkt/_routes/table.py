@@ -94,7 +94,7 @@ class RouteTable:
         self._store.change(_read(add, "added routes"), _read(withdraw, "withdrawn routes"))
 
     def reload(self, path: str | os.PathLike[str], *, keep: Lines = ()) -> None:
-        """Changes the table to hold a file's routes, and no others but `keep`'s. A file with none is refused."""
+        """Changes the table to hold a file's routes, and no others but `keep`'s. No routes is an error."""
         routes = read_file(path, must_be_whole=True)
         if not len(routes.records):  # as a failed export leaves it
             raise InputError(f"{routes.source} holds no routes")

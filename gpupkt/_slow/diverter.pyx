@@ -50,7 +50,8 @@ cdef class Diverter(Tap):
     cdef bint closed
 
     def __init__(self, Source source, Control control, list picks, int capacity, rates):
-        self.source, self.control, self.picks, self.capacity, self.rates = source, control, picks, capacity, rates
+        self.source, self.control, self.picks = source, control, picks
+        self.capacity, self.rates = capacity, rates
         self.notes = np.array([block.address for block in picks], np.uintp)
         self.due, self.waiting = np.zeros(len(rates)), np.zeros(len(rates), np.intc)
         self.refused = self.over_budget = np.zeros(len(rates), np.int64)
@@ -73,11 +74,12 @@ cdef class Diverter(Tap):
         if mixed >= 0:
             return True
         cdef int64_t now = monotonic_ns()
+        cdef bint patient = not (self.source.live or self.closed or self.control.out_of_time(now))
         for i in range(batch.count):
             if batch.verdict[i] >= 0 or not ~batch.verdict[i] & DEFERRED:
                 continue
             code = ~batch.verdict[i] - DEFERRED
-            if self.waiting[code] >= DEPTH and not (self.source.live or self.closed or self.control.out_of_time(now)):
+            if self.waiting[code] >= DEPTH and patient:
                 sleep_ns(50_000)
                 return False
             if self.admits(code, now / 1e9) and self.put(code, batch, i, <int64_t*>self.notes[slot]):
@@ -116,7 +118,7 @@ cdef class Diverter(Tap):
         return True
 
     def take(self):
-        """The waiting packets, in order: each one's code, bytes, wire length, time, link type, output and value."""
+        """Each waiting packet's code, bytes, wire length, time, link type, output and value."""
         cdef Entry* entry
         cdef Entry* done
         PyThread_acquire_lock(self.lock, WAIT_LOCK)

@@ -35,6 +35,7 @@ class Chain:
         self._stages, self._arrays, self._emit = stages, arrays, emit
         self._tallies = [Tally() for _ in stages]
         self._facts: list[Arrays | None] = [None] * len(stages)  # of the last that each was given
+        self._finishes = [type(stage).finish is not BatchStage.finish for stage in stages]
         self._marks: Marks = []
         self._closing = contextlib.ExitStack()
 
@@ -86,7 +87,8 @@ class Chain:
         tally.packets += batch._packets
         tally.bytes += batch._bytes
         tally.calls += 1
-        self._facts[number] = batch.replace(None)
+        if self._finishes[number]:
+            self._facts[number] = batch.replace(None)
         result = self._stages[number].process(batch)
         self._pass_on(number, batch if result is None else result, batch)
 

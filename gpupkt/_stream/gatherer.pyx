@@ -195,7 +195,7 @@ cdef class CudaGatherer(Gatherer):
             <int64_t>&self.clocks[slot, 0, 0],
         ]
         self.threads[slot] = threads
-        return self.launcher.launch(self.kernel, slot, threads, arguments, 7)
+        return self.launcher.launch(self.kernel, slot, threads, arguments, 7, &self.clocks[slot, 0, 0])
 
     cdef int copied(self, int slot) except -1 nogil:
         if not self.launcher.finished(slot):

@@ -54,7 +54,7 @@ class VerbsPort(SocketPort):
         else:
             self._read_datagram_options(options)
         self._receivers: list[DatagramSource | StridingSource] = []
-        self._mac_and_mtu: tuple[int | None, int | None] = None, None
+        self._own: tuple[int | None, int | None] = None, None
         self._flows = contextlib.ExitStack()
         self._overflow: tuple[Path, int] | None = None
 
@@ -119,11 +119,11 @@ class VerbsPort(SocketPort):
                 f"mtu must be at least {mtu}, as on {info.interface}, or a long frame stops the queue"
             )
         mtu = self._mtu or mtu or 1500
-        self._mac_and_mtu = address, mtu
+        self._own = address, mtu
         return mtu + FRAME_OVERHEAD
 
-    def _link(self) -> tuple[int | None, int | None]:
-        return self._mac_and_mtu
+    def _mac_and_mtu(self) -> tuple[int | None, int | None]:
+        return self._own
 
     def _pair(self, domain: ProtectionDomain, default_depth: int) -> QueuePair:
         device = domain.device
