@@ -15,6 +15,7 @@ import statistics
 import time
 
 import numpy as np
+from pinning import LOOP, others_elsewhere
 
 import gpupkt
 from gpupkt import dpdk
@@ -148,6 +149,7 @@ def take_frames(ring):
     return frames
 
 
+@others_elsewhere()
 def compare(pipeline, routes, families, pool, ring, args):
     """Prints the rate of each case, and returns the last report."""
     cases = [(family, 0) for family in families] + [(families[0], rate) for rate in args.changes]
@@ -206,7 +208,7 @@ def main():
         ):
             for device, size in itertools.product(args.device, args.batch_size):
                 print(f"{packets:,} circling, batch size {size or 'default'}")
-                pipeline = gpupkt.Pipeline("dpdk:loop", stages, "dpdk:loop", device=device, batch_size=size)
+                pipeline = gpupkt.Pipeline(LOOP, stages, LOOP, device=device, batch_size=size)
                 report = compare(pipeline, routes, families, pool, ring, args)
     print(report)
 

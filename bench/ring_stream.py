@@ -13,6 +13,7 @@ import statistics
 import time
 
 import numpy as np
+from pinning import LOOP, others_elsewhere
 
 import gpupkt
 from gpupkt import dpdk
@@ -44,18 +45,19 @@ WORK = {
 
 
 def copy_rate():
-    """Gb/s from pinned memory."""
+    """Gb/s from pinned memory. It depends on where a buffer lies, so the best of several counts."""
     import cupy
     import cupyx
 
-    source, target = cupyx.zeros_pinned(256 << 20, np.uint8), cupy.empty(256 << 20, np.uint8)
-    rates = []
-    for _ in range(10):
+    def rate(source):
         began = time.perf_counter()
         target.set(source)
         cupy.cuda.runtime.deviceSynchronize()
-        rates.append(source.nbytes * 8 / (time.perf_counter() - began) / 1e9)
-    return statistics.median(rates)
+        return source.nbytes * 8 / (time.perf_counter() - began) / 1e9
+
+    target = cupy.empty(128 << 20, np.uint8)
+    sources = [cupyx.zeros_pinned(target.size, np.uint8) for _ in range(4)]
+    return max(statistics.median(rate(source) for _ in range(20)) for source in sources)
 
 
 def make_frames(count, payload):
@@ -102,11 +104,12 @@ def measure(frames, work, args, batch_size):
             kept.append(window)
 
     stages = [reorder, *WORK[work][0](), keep]
-    pipeline = gpupkt.Pipeline("dpdk:loop", stages, "dpdk:loop", device=args.device, batch_size=batch_size)
+    pipeline = gpupkt.Pipeline(LOOP, stages, LOOP, device=args.device, batch_size=batch_size)
     rates = []
     for _ in range(args.repeats):
         kept.clear()
-        report = pipeline.run(duration=args.seconds)
+        with others_elsewhere():
+            report = pipeline.run(duration=args.seconds)
         check(kept, report, frames, work)
         rates.append(report.rx.packets / report.seconds)
     return rates, report

@@ -112,7 +112,7 @@ class Control(SlowPath):
         packet.send(frame, interface.output)
 
     def _message(self, packet: DeferredPacket) -> tuple[Address, Address, bytes] | None:
-        """The addresses and the ICMP message, which starts at the packet's value, if its checksum is right."""
+        """The addresses and the ICMP message, which starts at `value`, if its checksum is right."""
         data = messages.ip_packet(packet.data)
         (sender, target), message = messages.addresses(data), data[packet.value - messages.ETHERNET_HEADER :]
         if messages.icmp_checksum(sender, target, message):
