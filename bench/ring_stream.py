@@ -97,6 +97,7 @@ def measure(frames, work, args, batch_size):
         packets=WINDOW // payload,
         dtype="cf32_le",
         forward=True,
+        backlog=256,  # 40 ms of windows, to ride out an allocation or a garbage collection
     )
 
     def keep(window):

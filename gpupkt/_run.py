@@ -232,7 +232,7 @@ class Run:
         last = head.device.program.stages - 1
         rows[last : last + 1] = self._stream.rows(rows[last], head.passed())
         for tail in rest:
-            first = len(head.device.program.groups)
+            first = len(head.device.program.groups) + 1  # the batch stages may be one too
             rows += [
                 row if row.group is None else dataclasses.replace(row, group=first + row.group)
                 for row in tail.stage_rows()

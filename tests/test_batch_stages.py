@@ -43,7 +43,8 @@ def test_results_feed_the_next_stage(device):
     assert seen == [0, 4, 8, 12, 16]
     assert windows[0].xp.__name__ == ("cupy" if device == "cuda" else "numpy")
     row = report.stages[-1]
-    assert (row.name, row.packets, row.counters) == ("Pairs", 20, {"windows": 5}) and row.seconds > 0
+    assert (row.name, row.packets, row.counters) == ("Pairs", 20, {"windows": 5})
+    assert (row.group_seconds if device == "cuda" else row.seconds) > 0
 
 
 def test_kept_arrays_and_views_are_never_overwritten(compiled_device):

@@ -9,7 +9,7 @@ from gpupkt._compiler.geometry import BLOCK, SHARED_BYTES, WARP
 cdef enum:
     CUDA_ERROR_NOT_READY = 600
     MAX_PARAMETERS = 64
-    ASK_EVERY_NS = 1_000_000  # a kernel that has failed never says that it ended
+    ASK_EVERY_NS = 40_000  # the sign can be late, and a kernel that has failed never gives it
 
 
 cdef class Launcher:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import GeneratorType
 from typing import Any
 
@@ -27,15 +27,24 @@ Marks = list[tuple[Any, int | None]]  # each with the stage that ran since the o
 
 
 class Chain:
-    """`emit` gets what comes out of the last stage."""
+    """`emit` gets what comes out of the last stage. Unless `apart`, the stages are timed together.
+
+    That matters on a GPU, where each mark holds the stream up for a trip over a busy PCIe link.
+    """
 
     def __init__(
-        self, stages: Sequence[BatchStage], arrays: HostArrays, emit: Callable[[Any], None] | None
+        self,
+        stages: Sequence[BatchStage],
+        arrays: HostArrays,
+        emit: Callable[[Any], None] | None,
+        apart: bool,
     ) -> None:
         self._stages, self._arrays, self._emit = stages, arrays, emit
         self._tallies = [Tally() for _ in stages]
         self._facts: list[Arrays | None] = [None] * len(stages)  # of the last that each was given
         self._finishes = [type(stage).finish is not BatchStage.finish for stage in stages]
+        self._together = len(stages) > 1 and not apart
+        self._last = 0 if self._together else None  # who has the time up to a window's last mark
         self._marks: Marks = []
         self._closing = contextlib.ExitStack()
 
@@ -48,19 +57,21 @@ class Chain:
             sample = None if result is None or sample is None else _wrapped(result, sample)
 
     def process(self, batch: Arrays) -> None:
-        if self._stages:
+        if self._stages and not self._marks:
             self._mark(None)
         self._feed(0, batch)
 
     def finish(self) -> None:
+        self._mark(None)
         for number, stage in enumerate(self._stages):
-            self._mark(None)
             self._pass_on(number, stage.finish(), self._facts[number])
 
     def close(self) -> None:
         self._closing.close()
 
     def take_marks(self) -> Marks:
+        """The marks since the last call, and a new one after them."""
+        self._mark(self._last)
         marks, self._marks = self._marks, []
         return marks
 
@@ -71,15 +82,20 @@ class Chain:
                 self._tallies[number].seconds += self._arrays.between(before, after)
         self._arrays.release([mark for mark, _ in marks])
 
-    def rows(self, unit: str) -> list[StageReport]:
-        return [
+    def rows(self, unit: str, group: int) -> list[StageReport]:
+        rows = [
             StageReport(tally.packets, tally.bytes, stage.name, tally.seconds, {}, 0, {unit: tally.calls})
             for stage, tally in zip(self._stages, self._tallies, strict=True)
         ]
+        if self._together:
+            return [replace(row, seconds=None, group=group, group_seconds=rows[0].seconds) for row in rows]
+        return rows
 
     def _feed(self, number: int, batch: Arrays) -> None:
         if number == len(self._stages):
             if self._emit:
+                if self._together:
+                    self._mark(0)
                 self._emit(batch)
                 self._mark(None)
             return
@@ -95,10 +111,11 @@ class Chain:
     def _pass_on(self, number: int, result: Any, given: Any) -> None:
         several = isinstance(result, GeneratorType)
         for each in result if several else [result]:
-            self._mark(number)
+            if not self._together:
+                self._mark(number)
             if each is not None:
                 self._feed(number + 1, _wrapped(each, given))
-        if several:
+        if several and not self._together:
             self._mark(number)
 
     def _mark(self, number: int | None) -> None:

@@ -90,7 +90,7 @@ class Consumer:
         del self._buffers[frame.number]
 
     def _send_back(self, number: int | None) -> None:
-        self._returning.append((number, [*self._chain.take_marks(), (self._arrays.mark(), None)]))
+        self._returning.append((number, self._chain.take_marks()))
 
     def _offer(self) -> None:
         while self._returning and self._arrays.passed(self._returning[0][1][-1][0]):

@@ -183,7 +183,8 @@ cdef class CudaGatherer(Gatherer):
         super().__init__(placer, number, picks, capacity)
         self.launcher, self.kernel, self.team, self.clocks = launcher, kernel, team, clocks
         self.sources, self.threads = np.array(sources, np.int64), np.zeros(self.slots, np.intc)
-        self.span, self.most_threads = GATHER_SPAN, GATHER_THREADS
+        # With whole warps on long payloads, half the threads fill the link, and slow a GEMM less.
+        self.span, self.most_threads = GATHER_SPAN, GATHER_THREADS // (1 + (team == self.launcher.warp))
 
     cdef int copy(self, int slot, Placing* placing, int first) except -1 nogil:
         cdef int64_t packets = placing.next - first, spans = (placing.width + self.span - 1) // self.span

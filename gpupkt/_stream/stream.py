@@ -56,7 +56,8 @@ class Stream:
             self._placer = Batcher(frames, control, live, gathering._copying.size, verdict, device.batch_size)
             self._unpacker = PacketUnpacker(self._placer.columns, self._arrays.xp)
         self.gatherers = device.gatherers(leg.slots, self._placer, stack)
-        self._chain = Chain(stages, self._arrays, self._emit if outflow or results else None)
+        apart, self._group = not device.gpu or device.slots == 1, len(device.program.groups)
+        self._chain = Chain(stages, self._arrays, self._emit if outflow or results else None, apart)
         self.consumer = Consumer(
             frames, self._placer.size, self._unpacker, self._chain, self._arrays, control
         )
@@ -90,4 +91,4 @@ class Stream:
         seconds = sum(gatherer.seconds() for gatherer in self.gatherers)
         copies = StageReport(passed.packets, passed.bytes, f"{picker.name} copy", seconds, {})
         made = self._outflow.report() if self._outflow else []
-        return [picker, copies, *self._chain.rows(self._unpacker.unit), *made]
+        return [picker, copies, *self._chain.rows(self._unpacker.unit, self._group), *made]
