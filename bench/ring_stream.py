@@ -109,6 +109,7 @@ def measure(frames, work, args, batch_size):
     rates = []
     for _ in range(args.repeats):
         kept.clear()
+        time.sleep(0.3)  # after a check, BLAS's threads go on spinning on every core
         with others_elsewhere():
             report = pipeline.run(duration=args.seconds)
         check(kept, report, frames, work)

@@ -136,11 +136,12 @@ def test_an_output_that_stays_full_drops_and_counts():
 
 def test_ctrl_c_drains_and_returns_the_report(tmp_path):
     source = (
-        "import gpupkt, sys\n"
+        "import gpupkt, signal, sys\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # background jobs ignore it
         "def hello(pkt):\n"
         "    if not said: said.append(print('go', flush=True))\n"
         "said = []\n"
-        "report = gpupkt.Pipeline('gen:', [hello], sys.argv[1], device='python').run()\n"
+        "report = gpupkt.Pipeline('gen:', [hello], sys.argv[1], device='python').run(duration=50)\n"
         "print(report.interrupted, report.rx.packets)"
     )
     command = [sys.executable, "-c", source, tmp_path / "out.pcap"]

@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import functools
 import threading
-import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,7 +14,6 @@ from gpupkt._errors import InputError, RunError
 COMPUTE_CAPABILITY = 75, 76  # device attributes
 CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM = 91
 STREAM_NON_BLOCKING = 1
-SHORT_COPY_SECONDS = 12e-6
 
 
 @functools.cache
@@ -113,10 +111,6 @@ class Gpu:
             for to, source, size in parts:
                 if size:
                     self._call(name, to, source, size, self._copies)
-            # Waiting inside the driver holds up the workers' launches, so a short copy is awaited outside.
-            soon = time.perf_counter() + SHORT_COPY_SECONDS
-            while time.perf_counter() < soon:
-                pass
             self._call("cuStreamSynchronize", self._copies)
 
     def _get(self, kind: Any, name: str, *args: Any) -> int:
