@@ -12,12 +12,10 @@ from scapy.layers.inet import ICMP, TCP, UDP, IPOption_NOP
 from scapy.layers.inet6 import ICMPv6EchoRequest, IPv6ExtHdrDestOpt, IPv6ExtHdrFragment
 from scapy.layers.l2 import ARP, CookedLinux, Dot1Q
 from scapy.layers.sctp import SCTP
-from test_cuda import DPDK_22_11, check_cubins
 
 import gpupkt
-from gpupkt._compiler.program import Program
-from gpupkt.kernels import ACL, PcapFilter
-from support import need_module, shared_data, through
+from gpupkt.kernels import ACL
+from support import shared_data, through
 
 RULES = [
     "deny tcp to any port 23",
@@ -190,11 +188,3 @@ def test_dpdks_rules_give_dpdks_answers(name, version, device):
     table = gpupkt.RuleTable.load(shared_data(f"routes/dpdk_{name}_rule"))
     frames = [Header(version, *row[:4], row[4] or 17).frame() for row in rows]
     assert matches(table, frames, device) == [-1 if row[5] == 2**32 - 1 else row[5] for row in rows]
-
-
-def test_the_filtering_stages_compile_for_a_gpu(tmp_path, monkeypatch):
-    need_module("numba_cuda")
-    monkeypatch.setenv("GPUPKT_CACHE", str(tmp_path))
-    stages = PcapFilter("tcp"), ACL(RULES)
-    program = Program([stage.build(gpupkt.Setup((), ())) for stage in stages], fused=True)
-    check_cubins(program.cuda_code(DPDK_22_11, (9, 0)), 1, (9, 0))

@@ -14,11 +14,22 @@ from gpupkt._compiler.program import Program
 from gpupkt._cuda.pinning import gaps, merged
 from gpupkt._ports.base import MbufLayout
 from gpupkt._stream.gathering import WholePackets
-from gpupkt.kernels import CheckIP, DecrementTTL, Gateway, Interface, Reorder, Route
+from gpupkt.kernels import (
+    ACL,
+    CheckIP,
+    DecrementTTL,
+    Gateway,
+    Interface,
+    PcapFilter,
+    Reorder,
+    RewriteAddresses,
+    Route,
+)
 from support import need_module, need_program
 
 DPDK_22_11 = MbufLayout(0, 16, 18, 20, 24, 36, 40, 64, 3 << 61, 1 << 61, 88, 16)
 EM_CUDA = 190
+CAPABILITIES = (8, 0), (9, 0), (12, 0)
 ROUTES = gpupkt.RouteTable(["default"])
 
 
@@ -40,19 +51,34 @@ def everything_else():
     return stage
 
 
-@pytest.mark.parametrize("capability", [(8, 0), (9, 0), (12, 0)], ids=["sm_80", "sm_90", "sm_120"])
-@pytest.mark.parametrize("layout", [None, DPDK_22_11], ids=["described", "mbufs"])
-def test_kernels_compile(layout, capability, tmp_path, monkeypatch):
+def packet_program(name):
+    """Some stages, and the layout of the packets that they are compiled for."""
+    stages, layout = {
+        "router": ([CheckIP(forwardable=True), Route(ROUTES), DecrementTTL()], None),
+        "gateway": ([Gateway(gpupkt.RouteTable(), [Interface(0, ["192.0.2.1/24"])])], DPDK_22_11),
+        "firewall": (
+            [
+                PcapFilter("tcp"),
+                ACL(gpupkt.RuleTable(["allow tcp to 192.0.2.0/24,2001:db8::/32 port 80", "deny udp"])),
+            ],
+            DPDK_22_11,
+        ),
+        "view": (
+            [
+                gpupkt.stage(everything_else()),
+                rewrite,
+                RewriteAddresses(src={"192.0.2.0/24": "198.51.100.0/24"}),
+            ],
+            None,
+        ),
+    }[name]
+    return Program([stage.build(gpupkt.Setup(("in",), ("out",))) for stage in stages], fused=True), layout
+
+
+@pytest.fixture
+def compiler(tmp_path, monkeypatch):
     need_module("numba_cuda")
     monkeypatch.setenv("GPUPKT_CACHE", str(tmp_path))
-    setup = gpupkt.Setup(("in",), ("out",))
-    router = [stage.build(setup) for stage in (CheckIP(), Route(ROUTES), DecrementTTL())]
-    cubins = Program(router, fused=True).cuda_code(layout, capability)
-    cubins += Program([everything_else(), rewrite.build(setup)], fused=False).cuda_code(layout, capability)
-    if layout:
-        gateway = Gateway(gpupkt.RouteTable(), [Interface(0, ["192.0.2.1/24"])])
-        cubins += Program([gateway.build(setup)], fused=True).cuda_code(layout, capability)
-    check_cubins(cubins, 3 + bool(layout), capability)
 
 
 def check_cubins(cubins, count, capability):
@@ -63,31 +89,35 @@ def check_cubins(cubins, count, capability):
         assert 10 * capability[0] + capability[1] in (flags & 255, flags >> 8 & 255)
 
 
-@pytest.mark.parametrize("capability", [(8, 0), (9, 0), (12, 0)], ids=["sm_80", "sm_90", "sm_120"])
-def test_stream_kernels_compile(capability, tmp_path, monkeypatch):
-    need_module("numba_cuda")
-    monkeypatch.setenv("GPUPKT_CACHE", str(tmp_path))
-    reorder = Reorder(
-        gpupkt.Field(3, 20), payload_offset=8, payload_size=8192, packets=4, dtype="ci4", convert="f2"
-    )
-    cubins = []
+@pytest.mark.parametrize("name", ["router", "gateway", "firewall", "view"])
+def test_kernels_compile(compiler, name):
+    program, layout = packet_program(name)
+    for capability in CAPABILITIES:
+        check_cubins(program.cuda_code(layout, capability), 1, capability)
+
+
+def test_stream_kernels_compile(compiler):
+    field = gpupkt.Field(3, 20)
+    reorder = Reorder(field, payload_offset=8, payload_size=8192, packets=4, dtype="ci4", convert="f2")
     for stage in reorder, WholePackets():
         program = Program([stage.build(gpupkt.Setup((), ()))], fused=True, copying=stage._copying)
-        cubins += [*program.cuda_code(DPDK_22_11, capability), program.gather_code(DPDK_22_11, capability)]
+        for capability in CAPABILITIES:
+            cubins = [*program.cuda_code(DPDK_22_11, capability), program.gather_code(DPDK_22_11, capability)]
+            check_cubins(cubins, 2, capability)
 
-    from numba import complex64, cuda
 
-    from gpupkt._compiler.cuda import compiling_for, link
+@pytest.mark.parametrize("capability", CAPABILITIES, ids=str)
+def test_jit_kernels_compile(compiler, capability):
+    from gpupkt._compiler.cuda import compiling_for, cuda, link
     from gpupkt.kernels import jit
 
+    complex64 = need_module("numba").complex64
     matrix = complex64[:, ::1]
     for kernel, middle in (jit.fft_kernel(1024), complex64[::1]), (jit.gemm_kernel(np.dtype("c8")), matrix):
         with compiling_for(capability):
-            ptx = cuda.compile(
-                kernel.py_func, (matrix, middle, matrix), device=False, abi="numba", cc=capability
-            )
-        cubins.append(link(ptx[0], capability))
-    check_cubins(cubins, 6, capability)
+            kinds = matrix, middle, matrix
+            ptx = cuda.compile(kernel.py_func, kinds, device=False, abi="numba", cc=capability)
+        check_cubins([link(ptx[0], capability)], 1, capability)
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])

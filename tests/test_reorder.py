@@ -45,7 +45,7 @@ def test_random_faults_against_the_model(device, seed):
     assert [window.index for window in windows] == list(range(len(expected)))
     assert report.drops == drops and drops["duplicate"]
     gaps = sum(row.count(None) for window in expected.values() for row in window)
-    assert (counters(report)["windows"], counters(report)["missing_packets"]) == (len(expected), gaps)
+    assert (counters(report)["windows"], counters(report).get("missing_packets", 0)) == (len(expected), gaps)
     assert counters(report)["wraps"] == max(arrivals)[0] * step // 65536
 
 
