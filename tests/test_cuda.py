@@ -53,13 +53,15 @@ def everything_else():
 
 def packet_program(name):
     """Some stages, and the layout of the packets that they are compiled for."""
+    rules = gpupkt.RuleTable(["allow tcp to 192.0.2.0/24,2001:db8::/32 port 80", "deny udp"])
+    move = RewriteAddresses(src={"192.0.2.0/24": "198.51.100.0/24"})
     stages, layout = {
         "router": ([CheckIP(forwardable=True), Route(ROUTES), DecrementTTL()], None),
         "gateway": ([Gateway(gpupkt.RouteTable(), [Interface(0, ["192.0.2.1/24"])])], DPDK_22_11),
         "firewall": (
             [
                 PcapFilter("tcp"),
-                ACL(gpupkt.RuleTable(["allow tcp to 192.0.2.0/24,2001:db8::/32 port 80", "deny udp"])),
+                ACL(rules),
             ],
             DPDK_22_11,
         ),
@@ -67,7 +69,7 @@ def packet_program(name):
             [
                 gpupkt.stage(everything_else()),
                 rewrite,
-                RewriteAddresses(src={"192.0.2.0/24": "198.51.100.0/24"}),
+                move,
             ],
             None,
         ),
