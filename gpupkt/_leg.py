@@ -46,7 +46,7 @@ class Leg:
             self._delivery(job.source, job.batch_size, number, control)
             for number, job in enumerate(self.jobs)
         ]
-        paths = [stage.slow_path for stage in device.stages]
+        paths = device.slow_paths
         self.service = Service(self, paths, control) if any(paths) or device.defers else None
 
     @property

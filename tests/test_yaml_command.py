@@ -10,16 +10,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from jsonschema import Draft202012Validator
 from yaml_support import captured, folder_fixture, frame  # noqa: F401
 
 import gpupkt
 from gpupkt._yaml.schema import schema_text
-from support import check_balance
+from support import check_balance, need_module
 
 APPS = files("gpupkt.apps")
 SHIPPED = sorted(each.name for each in APPS.iterdir() if each.name.endswith(".yaml"))
 SCHEMA = (files("gpupkt") / "pipeline.schema.json").read_text()
+
+
+def validator():
+    return need_module("jsonschema").Draft202012Validator(json.loads(SCHEMA))
 
 
 def command(words, status=0):
@@ -64,12 +67,12 @@ def test_nothing_is_imported_until_it_is_used():
 
 def test_the_shipped_schema_is_current():
     assert schema_text() == SCHEMA, "run: gpupkt run --schema > gpupkt/pipeline.schema.json"
-    Draft202012Validator.check_schema(json.loads(SCHEMA))
+    validator().check_schema(json.loads(SCHEMA))
 
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_the_schema_accepts_each_apps_file(name):
-    Draft202012Validator(json.loads(SCHEMA)).validate(yaml.safe_load((APPS / name).read_text()))
+    validator().validate(yaml.safe_load((APPS / name).read_text()))
 
 
 @pytest.mark.parametrize(
@@ -89,7 +92,7 @@ def test_the_schema_accepts_each_apps_file(name):
 )
 def test_the_schema_and_the_loader_refuse_the_same_mistakes(line, folder):
     (folder / "p.yaml").write_text(text := f"inputs: in.pcap\n{line}")
-    assert not Draft202012Validator(json.loads(SCHEMA)).is_valid(yaml.safe_load(text))
+    assert not validator().is_valid(yaml.safe_load(text))
     with pytest.raises(gpupkt.InputError, match="line 2"):
         gpupkt.load_pipeline(folder / "p.yaml")
 
@@ -125,4 +128,4 @@ def test_each_apps_file_runs(name, folder, quick_device):
 def test_the_manuals_example_is_valid():
     manual = (Path(__file__).parents[1] / "docs" / "yaml.md").read_text()
     example = manual.split("```yaml\n")[1].split("```")[0]
-    Draft202012Validator(json.loads(SCHEMA)).validate(yaml.safe_load(example))
+    validator().validate(yaml.safe_load(example))

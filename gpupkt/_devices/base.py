@@ -80,7 +80,8 @@ class Device:
     gpu: Gpu | None = None
 
     def compile(self, program: Program, stages: list[Stage], layouts: set[MbufLayout | None]) -> None:
-        self.program, self.stages = program, stages
+        self.program = program
+        self.slow_paths = [stage.slow_path for stage in stages]  # a stage may get another when built again
         self.stage_names = [stage.name for stage in stages]
         self.code = {layout: self.code_for(layout) for layout in layouts if program.groups}
 
