@@ -2,7 +2,7 @@
 # dependencies, and no network, name it: make test-gpu PYTHON=python3
 
 CUDA ?= cuda13
-PYTEST_FLAGS ?= -n auto
+PYTEST_FLAGS ?= -n auto --dist worksteal
 GUEST_TESTS ?= tests/guest
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?=
@@ -29,7 +29,7 @@ REQUIREMENTS := import sys, tomllib; \
 	base = file["build-system"]["requires"] + file["project"]["dependencies"]; \
 	print(*{"base": base, **file["project"]["optional-dependencies"]}[sys.argv[1]], sep="\n")
 
-.PHONY: help build demo test test-gpu test-rdma fuzz lint cuda clean
+.PHONY: help build develop demo test test-gpu test-rdma fuzz lint cuda clean
 .NOTPARALLEL:
 
 help:
@@ -40,10 +40,13 @@ help:
 	@echo 'make fuzz      run the native parsers under AddressSanitizer for FUZZ_SECONDS ($(FUZZ_SECONDS))'
 	@echo 'make lint      run ruff, cython-lint and mypy'
 	@echo 'make build     install gpupkt and compile its extensions'
+	@echo 'make develop   build, and install what the tests and linters need'
 	@echo 'make cuda      install the CUDA compiler packages'
 	@echo 'make clean     remove what the build made, but keep .venv'
 
 build: $(call needs) $(BUILT)
+
+develop: $(call needs,test lint) build
 
 cuda: $(call needs,$(CUDA))
 
