@@ -3,6 +3,7 @@
 import importlib
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,8 @@ def need_module(name):
         return importlib.import_module(name)
     except ImportError as problem:
         pytest.skip(f"needs the module {name}: {problem}")
+    finally:
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # importing mrtparse makes a broken pipe fatal
 
 
 def need_dpdk():
