@@ -6,8 +6,9 @@ import time
 from cpython.exc cimport PyErr_CheckSignals
 from libc.errno cimport errno
 
+from gpupkt._checks import whole
 from gpupkt._errors import RunError
-from gpupkt.ibverbs._errors import failure, seconds, whole
+from gpupkt.ibverbs._errors import failure, seconds
 from gpupkt.ibverbs._records import Completion
 
 from gpupkt.ibverbs cimport _verbs as c

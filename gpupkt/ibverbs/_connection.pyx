@@ -10,9 +10,10 @@ import time
 from libc.errno cimport EAGAIN, errno
 from libc.string cimport memset
 
+from gpupkt._checks import whole
 from gpupkt._errors import InputError, RunError
 from gpupkt.ibverbs._device import devices
-from gpupkt.ibverbs._errors import NO_DEVICE, failure, seconds, whole
+from gpupkt.ibverbs._errors import NO_DEVICE, failure, seconds
 
 from gpupkt.ibverbs cimport _rdma_cm as cm
 from gpupkt.ibverbs._device cimport borrow_device

@@ -7,8 +7,9 @@ from pathlib import Path
 from libc.errno cimport errno
 from libc.string cimport memcpy, memset
 
+from gpupkt._checks import whole
 from gpupkt._errors import InputError, suggest
-from gpupkt.ibverbs._errors import NO_DEVICE, failure, gid_bytes, whole
+from gpupkt.ibverbs._errors import NO_DEVICE, failure, gid_bytes
 from gpupkt.ibverbs._records import Gid, PortInfo
 
 from gpupkt.ibverbs cimport _verbs as c

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import ipaddress
 import math
-import numbers
 import os
 import resource
 
@@ -40,12 +39,6 @@ def _locked_memory() -> str | None:
         f"this process may lock only {limit:,} bytes: raise that with `ulimit -l unlimited`, memlock in "
         "/etc/security/limits.conf, or `docker run --ulimit memlock=-1`"
     )
-
-
-def whole(name: str, value: object, low: int, high: int) -> int:
-    if not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
-        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
-    return int(value)
 
 
 def seconds(timeout: float | None) -> float:

@@ -5,8 +5,9 @@ import errno as codes
 from libc.errno cimport errno
 from libc.string cimport memcpy, memset
 
+from gpupkt._checks import whole
 from gpupkt._errors import InputError, RunError
-from gpupkt.ibverbs._errors import failure, gid_bytes, whole
+from gpupkt.ibverbs._errors import failure, gid_bytes
 
 from gpupkt.ibverbs cimport _verbs as c
 from gpupkt.ibverbs._connection cimport MOST_READS, RNR_DELAY
