@@ -2,11 +2,15 @@
 
 from gpupkt._addresses import ipv4, ipv6, mac
 from gpupkt._errors import CompileError, Error, InputError, PipelineWarning, RunError
+from gpupkt._flows import FlowTable
 from gpupkt._packet import Packet
+from gpupkt._packet.payload import Payload
+from gpupkt._patterns import Patterns
 from gpupkt._pipeline import Pipeline
 from gpupkt._ports.capture import Captures
 from gpupkt._ports.packets import Collector
 from gpupkt._ports.template import TrafficGenerator
+from gpupkt._records import Records
 from gpupkt._report import Report
 from gpupkt._routes import RouteTable
 from gpupkt._routes.next_hop import NextHop
@@ -28,13 +32,17 @@ __all__ = [
     "DeferredPacket",
     "Error",
     "Field",
+    "FlowTable",
     "InputError",
     "Link",
     "NextHop",
     "Packet",
     "PacketBatch",
+    "Patterns",
+    "Payload",
     "Pipeline",
     "PipelineWarning",
+    "Records",
     "Report",
     "RouteTable",
     "RuleTable",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,33 +20,48 @@ from gpupkt._engine.outlet import Outlet
 from gpupkt._engine.port import Sink, Source
 from gpupkt._engine.tracer import Tracer
 from gpupkt._engine.worker import Worker
-from gpupkt._ports.base import MbufLayout, Port
+from gpupkt._ports.base import Port
 from gpupkt._report import StageReport, Traffic
+from gpupkt._sidework import Sidework
 from gpupkt._slow.service import Service
 from gpupkt._trace import Recorder
-from gpupkt._verdict import CONSUMED, MAX_NAMES
+from gpupkt._verdict import CONSUMED, GROWN, MAX_EXITS, MAX_NAMES
+
+JOURNAL_BYTES = 16 << 20  # for one batch
+
+
+class Inlet(NamedTuple):
+    source: Source
+    port: Port | None = None
+    input: int = 0
 
 
 class Leg:
-    """`sources` come with their mbufs' layout and their input's number. With no outputs, packets end here."""
+    """With no outputs, packets end here."""
 
     def __init__(
         self,
         device: Device,
-        sources: Sequence[tuple[Source, MbufLayout | None, int]],
+        inlets: Sequence[Inlet],
         outputs: Sequence[Port],
         control: Control,
         log: DropLog | None,
         stack: contextlib.ExitStack,
     ) -> None:
         self.device, self.outputs, self.log = device, outputs, log
-        self.jobs = [self._job(*each) for each in sources]
+        self.jobs = [self._job(*each) for each in inlets]
         self.slots = [Slots(job, device.program) for job in self.jobs]
         self._executors = device.executors(self.slots, stack)
         self._deliveries = [
             self._delivery(job.source, job.batch_size, number, control)
             for number, job in enumerate(self.jobs)
         ]
+        self._sidework = [
+            Sidework(device, slots, executor, control, stack)
+            for slots, executor in zip(self.slots, self._executors, strict=True)
+        ]
+        for delivery, sidework in zip(self._deliveries, self._sidework, strict=True):
+            delivery.copies = sidework.copies
         paths = device.slow_paths
         self.service = Service(self, paths, control) if any(paths) or device.defers else None
 
@@ -69,19 +85,24 @@ class Leg:
                 control,
                 self.device.writes_packets,
                 Tracer(job.source, recorder, job.input) if recorder else None,
-                self.service.diverters[number] if self.service else None,
+                [*self._sidework[number].taps, *([self.service.diverters[number]] if self.service else [])],
             )
             for number, job in enumerate(self.jobs)
         ]
 
     def stage_rows(self) -> list[StageReport]:
-        rows = _tally.stage_rows(self.device, self._deliveries, self._executors)
+        rows = _tally.stage_rows(self.device, self._deliveries, self._executors, self._sidework)
         return self.service.amended(rows) if self.service else rows
 
     def received(self, input: int) -> Traffic:
-        return _tally.total(
-            delivery for delivery, job in zip(self._deliveries, self.jobs, strict=True) if job.input == input
+        workers = [number for number, job in enumerate(self.jobs) if job.input == input]
+        delivered = _tally.total(self._deliveries[number] for number in workers)
+        return Traffic(
+            delivered.packets, delivered.bytes - int(self.device.counters[workers, :, GROWN].sum())
         )
+
+    def copies_to(self, output: int) -> int:
+        return sum(each.copies_to(output) for each in self._sidework)
 
     def passed(self) -> Traffic:
         """What got through every stage."""
@@ -92,12 +113,15 @@ class Leg:
     def ended_here(self) -> Traffic:
         return _tally.total([] if self.outputs else (delivery.outlets[0] for delivery in self._deliveries))
 
-    def _job(self, source: Source, layout: MbufLayout | None, input: int) -> Job:
+    def _job(self, source: Source, port: Port | None, input: int) -> Job:
         slots, size = self.device.slots, self.device.batch_size
+        size = max(min(size, JOURNAL_BYTES // (8 + 8 * self.device.program.journal_words)), 1)
         if source.lendable:
             slots = min(slots, source.lendable)
             size = min(size, source.lendable // slots)
-        return Job(source, layout, input, len(self.outputs) or 1, slots, size)
+        back = self.outputs.index(port) if port in self.outputs else -1 if source.live else input
+        layout, outputs = port._mbuf_layout if port else None, len(self.outputs)
+        return Job(source, layout, input, outputs or 1, slots, size, min(outputs, MAX_EXITS), back)
 
     def _delivery(self, source: Source, batch_size: int, number: int, control: Control) -> Delivery:
         outlets = []

@@ -80,6 +80,9 @@ class Pipeline:
             tail = choose_device(head.name if plan.tail else "cpu", bool(plan.tail))
             _compile(tail, plan.tail, setup, {None}, profile, batch_size)
         self._compiled = Compiled(wiring, plan, head, tail, trace, log)
+        for records in self._compiled.records:
+            if records._path:
+                wiring.check_other(records._path)
         self._run: Run | None = None
         self._warned = False
 

@@ -20,11 +20,12 @@ from gpupkt._engine.control import DRAIN_SECONDS, Control
 from gpupkt._engine.droplog import DropLog
 from gpupkt._engine.worker import Worker
 from gpupkt._errors import InputError
-from gpupkt._leg import Leg
+from gpupkt._leg import Inlet, Leg
 from gpupkt._plan import Plan
 from gpupkt._ports.base import Port, Use
 from gpupkt._ports.feed import FeedSource
 from gpupkt._ports.wiring import Wiring
+from gpupkt._records import Records
 from gpupkt._report import PortReport, Report, StageReport
 from gpupkt._slow.service import Service
 from gpupkt._stream.outflow import Handover, Outflow
@@ -47,6 +48,11 @@ class Compiled:
     tail: Device | None  # for the packets that a stream makes
     trace: int
     dropped: Path | None
+
+    @property
+    def records(self) -> list[Records]:
+        devices = filter(None, [self.head, self.tail])
+        return list(dict.fromkeys(each for device in devices for each in device.program.records))
 
 
 class Run:
@@ -73,6 +79,8 @@ class Run:
             tasks = self._assemble(resources)
             for service in self._services:
                 service.start()
+            for records in compiled.records:
+                ports.enter_context(records._running(self.control.fail))
             if self._log:
                 self._log.open()
                 resources.callback(self._guard, self._log.close)
@@ -117,26 +125,18 @@ class Run:
     def _assemble(self, stack: contextlib.ExitStack) -> list[Task]:
         """Makes the legs and the stream between them. Returns the work of each thread."""
         wiring, plan, control = self._wiring, self._compiled.plan, self.control
-        sources = [
-            (each, port._mbuf_layout, n) for n, port in enumerate(wiring.inputs) for each in port._sources
-        ]
-        self._sources = [source for source, *_ in sources]
+        inlets = [Inlet(each, port, n) for n, port in enumerate(wiring.inputs) for each in port._sources]
+        self._sources = [inlet.source for inlet in inlets]
         head = Leg(
-            self._compiled.head, sources, [] if plan.diverts else wiring.outputs, control, self._log, stack
+            self._compiled.head, inlets, [] if plan.diverts else wiring.outputs, control, self._log, stack
         )
         self._legs.append(head)
         tasks: list[Task] = []
         outflow = None
         if device := self._compiled.tail:
             outflow = Outflow(plan.packetize, wiring.bare)
-            tail = Leg(
-                device,
-                [(FeedSource(outflow.rows.polled()), None, 0)],
-                wiring.outputs,
-                control,
-                self._log,
-                stack,
-            )
+            made = Inlet(FeedSource(outflow.rows.polled()))
+            tail = Leg(device, [made], wiring.outputs, control, self._log, stack)
             self._legs.append(tail)
             tasks.append(partial(self._drain, tail, outflow))
         if plan.gathering:
@@ -182,6 +182,8 @@ class Run:
         wiring, head, last = self._wiring, self._legs[0], self._legs[-1]
         with self._ports:
             self._resources.close()  # the GPU lets go of the ports' memory before they free it
+            for leg in self._legs:
+                leg.device.count_lost_rows()
             for port in wiring.ports:
                 self._guard(port._stop)
             missed = sum(source.missed() for source in self._sources)
@@ -199,11 +201,13 @@ class Run:
             sent, dropping = _tally.output_rows(port.name, index, last.deliveries, unsent.pop(port, []))
             if port._pace:
                 sent = dataclasses.replace(sent, pacing=port._pace.result())
-            outputs.append(
-                sent if port in wiring.inputs else dataclasses.replace(sent, counters=counters[port])
-            )
+            own = {} if port in wiring.inputs else counters[port]
+            outputs.append(dataclasses.replace(sent, counters=own | +Counter(copies=last.copies_to(index))))
             stages += dropping
         created = sum(service.delivery.packets for service in self._services)
+        created += sum(map(last.copies_to, range(len(wiring.outputs))))
+        warnings = [warning for port in wiring.ports for warning in port._warnings]
+        warnings += _tally.rows_lost(stages)
         names = [port.name for port in wiring.inputs], [port.name for port in head.outputs]
         self.report = Report(
             device=head.device.name,
@@ -218,7 +222,7 @@ class Run:
             stages=stages,
             inputs=inputs,
             outputs=outputs,
-            warnings=[warning for port in wiring.ports for warning in port._warnings],
+            warnings=warnings,
             interrupted=self.interrupted,
             trace=self._recorder.traces(head.device, *names) if self._recorder else [],
         )

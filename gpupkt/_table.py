@@ -34,6 +34,8 @@ class Table:
     is negative or too large raises IndexError, which in a stage drops the packet as `out_of_bounds`.
     """
 
+    _takes_patches = False  # see _cuda/patches.py
+
     def __init__(self, values: ArrayLike, dtype: DTypeLike | None = None) -> None:
         array = np.asarray(np.frombuffer(values, np.uint8) if isinstance(values, bytes) else values, dtype)
         if problem := unfit(array):
@@ -126,6 +128,15 @@ class Table:
 
     def __repr__(self) -> str:
         return f"<Table of {self.dtype}, shape {self.shape}>"
+
+    # For flow tables, on 64-bit entries. Whoever acquires a value sees all written before its release.
+
+    def _acquire(self, index: Index) -> int:
+        value: int = self[index]
+        return value
+
+    def _release(self, index: Index, value: int) -> None:
+        self[index] = value
 
     def _update(self, index: Index, change: Callable[[int], int]) -> int:
         if problem := not_atomic(self.dtype, self._array.flags.writeable):

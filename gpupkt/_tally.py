@@ -16,7 +16,10 @@ from gpupkt._engine.delivery import Delivery
 from gpupkt._engine.executor import Executor
 from gpupkt._engine.outlet import Outlet
 from gpupkt._report import PortReport, StageReport, Traffic
-from gpupkt._verdict import CONSUMED, MAX_NAMES
+from gpupkt._sidework import Sidework
+from gpupkt._verdict import CONSUMED, GROWN, MAX_NAMES, SENT
+
+ROWS_LOST = "records_lost"
 
 
 def total(parts: Iterable[Traffic | Delivery | Outlet]) -> Traffic:
@@ -25,13 +28,17 @@ def total(parts: Iterable[Traffic | Delivery | Outlet]) -> Traffic:
 
 
 def stage_rows(
-    device: Device, deliveries: Sequence[Delivery], executors: Sequence[Executor]
+    device: Device,
+    deliveries: Sequence[Delivery],
+    executors: Sequence[Executor],
+    sidework: Sequence[Sidework],
 ) -> list[StageReport]:
     names, strings = device.stage_names, list(device.program.reach.names.strings)
     stopped = np.sum([np.asarray(each.stopped) for each in deliveries], axis=0).reshape(-1, MAX_NAMES, 2)
     counters = device.counters.sum(axis=0)
     seconds = np.sum([executor.seconds() for executor in executors], axis=0).tolist()
     reached = total(deliveries)
+    reached = Traffic(reached.packets, reached.bytes - int(counters[:, GROWN].sum()))
     if not names and stopped.any():
         return [StageReport(reached.packets, reached.bytes, "in", None, _named(strings, stopped[0, :, 0]))]
     rows = []
@@ -42,6 +49,10 @@ def stage_rows(
             consumed = drops.pop(strings[CONSUMED], 0)
             alone, together = (None, seconds[number]) if fused else (seconds[number], None)
             counted = _named(strings, counters[index])
+            grown, lost = counted.pop(strings[GROWN], 0), sum(each.rows_lost(index) for each in sidework)
+            for records in device.program.records:  # those past a packet's share were counted under its tag
+                lost += counted.pop(records._tag, 0)
+            counted |= +Counter({"sent_at_once": drops.pop(strings[SENT], 0), ROWS_LOST: lost})
             rows.append(
                 StageReport(
                     reached.packets, reached.bytes, names[index], alone, drops, consumed, counted,
@@ -49,7 +60,7 @@ def stage_rows(
                 )
             )  # fmt: skip
             packets, size = stopped[index].sum(axis=0).tolist()
-            reached = Traffic(reached.packets - packets, reached.bytes - size)
+            reached = Traffic(reached.packets - packets, reached.bytes + grown - size)
     return rows
 
 
@@ -66,6 +77,16 @@ def output_rows(
             drops[reason] += lost
             packets, size = packets + lost, size + lost_size
     return sent, [StageReport(packets, size, f"out {name}", None, dict(+drops))] if +drops else []
+
+
+def rows_lost(stages: Iterable[StageReport]) -> list[str]:
+    """A warning for each stage whose records found no room."""
+    return [
+        f"{stage.counters[ROWS_LOST]:,} records from {stage.name} were lost: a packet had more than their "
+        "per_packet, or more than their capacity were waiting"
+        for stage in stages
+        if ROWS_LOST in stage.counters
+    ]
 
 
 def _named(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from gpupkt._report import PacketTrace, TraceStep
-from gpupkt._verdict import CONSUMED, DEFERRED, MAX_NAMES, SHARED, SKIP, UNREGISTERED
+from gpupkt._verdict import CONSUMED, DEFERRED, MAX_NAMES, OUTPUT_SHIFT, SENT, SHARED, SKIP, UNREGISTERED
 
 if TYPE_CHECKING:
     from gpupkt._devices import Device
@@ -76,6 +76,8 @@ def _fate(verdict: int | None, device: Device, outputs: Sequence[str]) -> str:
     if verdict >= 0:
         return f"passed to {outputs[verdict]}" if outputs else "consumed"
     code = ~verdict % MAX_NAMES
+    if code == SENT:
+        return f"sent to {outputs[~verdict >> OUTPUT_SHIFT]}"
     if code == CONSUMED:
         return "consumed"
     return f"{'deferred' if ~verdict & DEFERRED else 'dropped'}: {device.program.reach.names.string(code)}"

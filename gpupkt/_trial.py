@@ -69,6 +69,6 @@ def _verdict(report: Report, sent: list[list[Any]]) -> Verdict:
         if row.consumed:
             return Verdict(action="consumed", stage=row.name, sent=sent, report=report)
     for output, packets in enumerate(sent):
-        if packets:
-            return Verdict(action="sent", output=output, packet=packets[0], sent=sent, report=report)
+        if len(packets) > report.outputs[output].counters.get("copies", 0):  # they go before it
+            return Verdict(action="sent", output=output, packet=packets[-1], sent=sent, report=report)
     return Verdict(action="consumed", sent=sent, report=report)

@@ -1,12 +1,15 @@
 """How a packet's fate is written in a batch.
 
 A verdict of 0 or more is the number of an output. A negative one is `~(stage * MAX_NAMES + reason)`, where
-`reason` indexes the pipeline's names: the fixed ones below, then every string that its stages use.
+`reason` indexes the pipeline's names: the fixed ones below, then every string that its stages use. A packet
+that a stage sent at once has the reason SENT, and its output above that.
 """
 
 MAX_NAMES = 1024
 MAX_STAGES = 256
 DEFERRED = MAX_NAMES * MAX_STAGES  # added to the reason of a packet that is for the slow path
+OUTPUT_SHIFT = DEFERRED.bit_length()
+MAX_EXITS = 1 << 31 - OUTPUT_SHIFT
 
 FIXED_NAMES = (
     "out_of_bounds",
@@ -19,6 +22,10 @@ FIXED_NAMES = (
     "<consumed>",
     "<shared>",
     "<skip>",
+    "no_room",
+    "<sent>",
+    "<grown>",
+    "copied",
 )
 (
     OUT_OF_BOUNDS,
@@ -31,13 +38,31 @@ FIXED_NAMES = (
     CONSUMED,
     SHARED,  # no stage has run: the engine makes a private copy and launches again
     SKIP,  # hides a finished packet from such a second launch
+    NO_ROOM,
+    SENT,
+    GROWN,  # a counter: the bytes by which a stage made packets longer
+    COPIED,
 ) = range(len(FIXED_NAMES))
 
 NO_REASON = -1
 
 
+class NoRoom(Exception):
+    """The packet cannot change its length so far, or be copied again."""
+
+
+class NoSuchOutput(Exception):
+    pass
+
+
+FAULTS = {
+    IndexError: OUT_OF_BOUNDS,
+    ZeroDivisionError: DIVISION_BY_ZERO,
+    NoRoom: NO_ROOM,
+    NoSuchOutput: NO_SUCH_OUTPUT,
+}
+
+
 def reason_for(error: type[BaseException]) -> int:
     """The drop reason of a packet whose stage raised this."""
-    if issubclass(error, IndexError):
-        return OUT_OF_BOUNDS
-    return DIVISION_BY_ZERO if issubclass(error, ZeroDivisionError) else EXCEPTION
+    return next((reason for kind, reason in FAULTS.items() if issubclass(error, kind)), EXCEPTION)

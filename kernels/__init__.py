@@ -5,28 +5,41 @@ from gpupkt._bpf.stage import PcapFilter
 from gpupkt._stream.gathering import Reorder, Stack
 from gpupkt._stream.packetize import Packetize
 from gpupkt.kernels._acl import ACL
+from gpupkt.kernels._count_flows import CountFlows
 from gpupkt.kernels._fft import FFT
 from gpupkt.kernels._gateway import Gateway
 from gpupkt.kernels._gemm import GEMM
 from gpupkt.kernels._interface import Interface
 from gpupkt.kernels._ip import CheckIP, DecrementTTL
+from gpupkt.kernels._match import Match
+from gpupkt.kernels._nat import SourceNAT
 from gpupkt.kernels._npy import SaveNpy
+from gpupkt.kernels._rate_limit import RateLimit
 from gpupkt.kernels._rewrite import RewriteAddresses
 from gpupkt.kernels._route import Route
+from gpupkt.kernels._tunnels import PopVLAN, PopVXLAN, PushVLAN, PushVXLAN
 
 __all__ = [
     "ACL",
     "FFT",
     "GEMM",
     "CheckIP",
+    "CountFlows",
     "DecrementTTL",
     "Gateway",
     "Interface",
+    "Match",
     "Packetize",
     "PcapFilter",
+    "PopVLAN",
+    "PopVXLAN",
+    "PushVLAN",
+    "PushVXLAN",
+    "RateLimit",
     "Reorder",
     "RewriteAddresses",
     "Route",
     "SaveNpy",
+    "SourceNAT",
     "Stack",
 ]

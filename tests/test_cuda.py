@@ -17,17 +17,20 @@ from gpupkt._stream.gathering import WholePackets
 from gpupkt.kernels import (
     ACL,
     CheckIP,
+    CountFlows,
     DecrementTTL,
     Gateway,
     Interface,
+    Match,
     PcapFilter,
+    PushVLAN,
     Reorder,
     RewriteAddresses,
     Route,
 )
 from support import need_module, need_program
 
-DPDK_22_11 = MbufLayout(0, 16, 18, 20, 24, 36, 40, 64, 3 << 61, 1 << 61, 88, 16)
+DPDK_22_11 = MbufLayout(0, 16, 18, 20, 24, 36, 40, 64, 3 << 61, 1 << 61, 88, 16, 54)
 EM_CUDA = 190
 CAPABILITIES = (8, 0), (9, 0), (12, 0)
 ROUTES = gpupkt.RouteTable(["default"])
@@ -65,6 +68,10 @@ def packet_program(name):
             ],
             DPDK_22_11,
         ),
+        "stateful": (
+            [CountFlows(idle=1), Match(["a"]), PushVLAN(1), gpupkt.stage(lambda pkt: pkt.copy_to(0))],
+            DPDK_22_11,
+        ),
         "view": (
             [
                 gpupkt.stage(everything_else()),
@@ -91,7 +98,7 @@ def check_cubins(cubins, count, capability):
         assert 10 * capability[0] + capability[1] in (flags & 255, flags >> 8 & 255)
 
 
-@pytest.mark.parametrize("name", ["router", "gateway", "firewall", "view"])
+@pytest.mark.parametrize("name", ["router", "gateway", "firewall", "view", "stateful"])
 def test_kernels_compile(compiler, name):
     program, layout = packet_program(name)
     for capability in CAPABILITIES:
@@ -126,7 +133,9 @@ def test_jit_kernels_compile(compiler, capability):
 def test_compute_sanitizer_is_clean(gpu, tool):
     tests = ["test_stages.py", "test_packet_view.py", "test_dpdk_stages.py", "test_dpdk_streams.py"]
     chosen = "cuda and (memory_kind or out_of_bounds or every_offset or truncation or chain or past_the_end"
-    chosen += " or does_not_know)"
+    tests += ["test_flow_table.py", "test_new_packets.py", "test_payloads.py", "test_stateful_stages.py"]
+    chosen += " or does_not_know or one_new_flow or overspend or come_and_go or edits_and_copies or in_place"
+    chosen += " or cross_mbufs)"
     command = [need_program("compute-sanitizer"), "--tool", tool, "--error-exitcode", "9"]
     command += [sys.executable, "-m", "pytest", "-q", "-p", "no:xdist", "-k", chosen, *tests]
     done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)

@@ -31,7 +31,7 @@ In = Annotated[str, Argument(metavar="IN", help="Capture files, - for standard i
 Out = Annotated[str, Argument(metavar="OUT", help="A capture file, - for standard output, or another port.")]
 
 
-def _app(name: str) -> ModuleType:
+def find_app(name: str) -> ModuleType:
     """Apps stand on the framework, which therefore knows only their names."""
     return importlib.import_module(f"gpupkt.apps.{name}")
 
@@ -60,7 +60,7 @@ def demo(options: RunOptions) -> None:
     if options.count is None and options.duration is None:
         count = _DEMO_PACKETS // 100 if options.device == "python" else _DEMO_PACKETS
         options = dataclasses.replace(options, count=count)
-    run(_app("demo").build, options)
+    run(find_app("demo").build, options)
 
 
 @app.command()
@@ -82,7 +82,7 @@ def route(
     options: RunOptions,
 ) -> None:
     """Route IP packets: check headers, match the longest prefix and decrement the TTL."""
-    build = partial(_app("router").build, routes, source, outputs, own.interfaces())
+    build = partial(find_app("router").build, routes, source, outputs, own.interfaces())
     run(build, options, [source], outputs, [routes])
 
 
@@ -102,7 +102,7 @@ def gateway(
     """Be the gateway of the hosts on some links, with ARP, neighbour discovery and ICMP."""
     if not own.address:
         raise InputError("a gateway needs addresses of its own, as in --address 0=192.0.2.1/24")
-    build = partial(_app("gateway").build, routes, ports, own.interfaces())
+    build = partial(find_app("gateway").build, routes, ports, own.interfaces())
     run(build, options, ports, ports, [routes] if routes else [])
 
 
@@ -117,7 +117,7 @@ def firewall(
     options: RunOptions,
 ) -> None:
     """Pass or drop each packet by the first rule that it matches, and count each rule's hits."""
-    module = _app("firewall")
+    module = find_app("firewall")
     acl = module.ACL(rules)
     build = partial(module.build, acl, source, output)
     run(build, options, [source], [output], [rules], annex=lambda: (module.hits_table(acl), module.hits(acl)))
@@ -137,7 +137,7 @@ def spectrometer(
     options: RunOptions,
 ) -> None:
     """Write the integrated power spectra of a stream of numbered UDP packets."""
-    module = _app("spectrometer")
+    module = find_app("spectrometer")
     if plot:
         module.check_picture(plot)
     build = partial(module.build, source, output, _layout(stream), fft=fft, integrate=integrate)
@@ -162,7 +162,7 @@ def beamformer(
     options: RunOptions,
 ) -> None:
     """Multiply weights by the channels of a stream of numbered UDP packets."""
-    module, layout = _app("beamformer"), _layout(stream)
+    module, layout = find_app("beamformer"), _layout(stream)
     channel = Field(channel_offset, channel_bits, layout.sequence.byteorder, count=channels)
     matrix = module.load_weights(weights) if weights else None
     ports, files = ([], [Path(output)]) if output.lower().endswith(".npy") else ([output], [])
@@ -174,4 +174,4 @@ def _layout(stream: StreamOptions) -> Any:
     given = dataclasses.asdict(stream)
     offset, bits, order, step = (given.pop(f"seq_{name}") for name in ("offset", "bits", "order", "step"))
     sequence = Field(offset, bits, order, step=step, origin=0 if step == 1 else None)
-    return _app("sensor").Layout(sequence, **given)
+    return find_app("sensor").Layout(sequence, **given)

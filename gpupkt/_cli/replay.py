@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from gpupkt._cli.commands import In, Out, _app, app
+from gpupkt._cli.commands import In, Out, app, find_app
 from gpupkt._cli.options import RunOptions, port_with, with_options
 from gpupkt._cli.running import run
 from gpupkt._errors import InputError
@@ -84,7 +84,7 @@ def replay(source: In, output: Out, timing: Timing, rewriting: Rewriting, option
         source, loop=timing.loop, loop_delay=_seconds(timing.loopdelay_ms), preload=timing.preload
     )
     output = port_with(output, **speeds, max_gap=_seconds(timing.maxsleep))
-    build = partial(_app("replay").build, source, output, rewriting.stages(), topspeed=timing.topspeed)
+    build = partial(find_app("replay").build, source, output, rewriting.stages(), topspeed=timing.topspeed)
     run(build, options, [source], [output])
 
 

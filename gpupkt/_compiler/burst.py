@@ -23,6 +23,7 @@ AHEAD = 8  # packets between the one that is prefetched and the one that is open
 def close(pkt: Packet) -> None:
     """Empties the view, in case an uncompiled stage kept it."""
     pkt._length = pkt._version = pkt._vlans = 0
+    pkt._floor = pkt._ceiling = pkt._mbuf = pkt._exits = pkt._journal_words = 0
     pkt._transport = NONE
 
 
@@ -37,7 +38,7 @@ def make_opener(group: Group) -> Callable[[Packet, Launch, int], int]:
 
     if group.layout is None:
         return described
-    layout, open_mbuf = group.layout, make_mbuf_opener(group.layout, group.writes)
+    layout, open_mbuf = group.layout, make_mbuf_opener(group.layout, group)
 
     def in_mbuf(pkt: Packet, launch: Launch, i: int) -> int:
         if i + 2 * AHEAD < launch.packets:

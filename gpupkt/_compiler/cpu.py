@@ -65,6 +65,18 @@ class Cpu(Target):
         place = self.pointer(builder, address, value.type)
         return builder.store(builder.bswap(value) if size > 1 else value, place, align=1)
 
+    def load_word(self, builder: Any, address: Any) -> Any:
+        return builder.load(self.pointer(builder, address, I64), align=1)
+
+    def acquire(self, builder: Any, address: Any) -> Any:
+        return builder.load_atomic(self.pointer(builder, address, I64), "acquire", 8)
+
+    def release(self, builder: Any, address: Any, value: Any) -> None:
+        builder.store_atomic(value, self.pointer(builder, address, I64), "release", 8)
+
+    def fence(self, builder: Any) -> None:
+        builder.fence("acq_rel")
+
     def add_to_counter(self, builder: Any, address: Any, amount: Any) -> None:
         self.store(builder, address, 8, builder.add(self.load(builder, address, 8), amount))
 

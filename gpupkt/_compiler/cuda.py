@@ -20,6 +20,7 @@ from numba.cuda.core import imputils, rewrites
 from numba.cuda.core import ir as numba_ir
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
+from gpupkt._compiler import lines
 from gpupkt._compiler.geometry import BLOCK
 from gpupkt._compiler.intrinsics import INT, action
 from gpupkt._compiler.numba_types import I8, I32, I64
@@ -58,9 +59,9 @@ class Cuda(Target):
     options = {"forceinline": True}  # noqa: RUF012
     address_space = GLOBAL
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.intrinsics |= _warp_intrinsics()
+    def add_own_intrinsics(self) -> None:
+        self.intrinsics |= _warp_intrinsics(self)
+        self.intrinsics["fetch_line"] = self.link(lines.fetch_line)
 
     def jit(self, function: FunctionType) -> Any:
         return cuda.jit(device=True, **self.options)(function)
@@ -90,11 +91,27 @@ class Cuda(Target):
             stored = builder.store(byte, tile(builder, builder.add(address, I64(i)), 1))
         return stored
 
+    def load_word(self, builder: Any, address: Any) -> Any:
+        value = I64(0)
+        for i in range(8):
+            byte = self.load_line(builder, builder.add(address, I64(i)), 1)
+            value = builder.or_(value, builder.shl(byte, I64(8 * i)))
+        return value
+
+    def acquire(self, builder: Any, address: Any) -> Any:
+        return ptx(builder, I64, "ld.acquire.gpu.global.u64 $0, [$1];", "=l,l,~{memory}", address)
+
+    def release(self, builder: Any, address: Any, value: Any) -> None:
+        ptx(builder, VOID, "st.release.gpu.global.u64 [$0], $1;", "l,l,~{memory}", address, value)
+
+    def fence(self, builder: Any) -> None:
+        ptx(builder, VOID, "fence.acq_rel.gpu;", "~{memory}")
+
     def add_to_counter(self, builder: Any, address: Any, amount: Any) -> None:
         builder.atomic_rmw("add", self.pointer(builder, address, I64), amount, "monotonic")
 
 
-def _warp_intrinsics() -> dict[str, Any]:
+def _warp_intrinsics(target: Cuda) -> dict[str, Any]:
     """The compiled forms of the functions in `gpu_primitives.py`."""
 
     def value(emit: Any) -> Any:
@@ -115,17 +132,63 @@ def _warp_intrinsics() -> dict[str, Any]:
     def sync_warp(typing: Any) -> Any:
         return types.void(), action(lambda builder: nvvm(builder, "bar.warp.sync", VOID, I32(-1)))
 
-    def shuffle(typing: Any, number: Any, lane: Any) -> Any:
-        def emit(builder: Any, number: Any, lane: Any) -> Any:
-            result = ir.LiteralStructType([I32, ir.IntType(1)])
-            halves = []
-            for half in number, builder.lshr(number, I64(32)):
-                arguments = I32(-1), I32(0), builder.trunc(half, I32), builder.trunc(lane, I32), I32(31)
-                moved = nvvm(builder, "shfl.sync.i32", result, *arguments)
-                halves.append(builder.zext(builder.extract_value(moved, 0), I64))
-            return builder.or_(halves[0], builder.shl(halves[1], I64(32)))
+    def sync_lanes(typing: Any, lanes: Any) -> Any:
+        def emit(builder: Any, lanes: Any) -> None:
+            nvvm(builder, "bar.warp.sync", VOID, builder.trunc(lanes, I32))
 
-        return INT(INT, INT), value(emit)
+        return types.void(INT), action(emit)
+
+    def instruction(text: str, pure: bool = True) -> Any:
+        """Code for one instruction on 32-bit numbers."""
+
+        def emit(builder: Any, *args: Any) -> Any:
+            narrow = [builder.trunc(arg, I32) for arg in args]
+            return builder.zext(ptx(builder, I32, text, "=r" + ",r" * len(args), *narrow, pure=pure), I64)
+
+        return value(emit)
+
+    def active_lanes(typing: Any) -> Any:
+        return INT(), instruction("activemask.b32 $0;", pure=False)
+
+    def bit_count(typing: Any, lanes: Any) -> Any:
+        return INT(INT), instruction("popc.b32 $0, $1;")
+
+    def nth_lane(typing: Any, lanes: Any, rank: Any) -> Any:
+        return INT(INT, INT), instruction("{ .reg .s32 n; add.s32 n, $2, 1; fns.b32 $0, $1, 0, n; }")
+
+    def exchange(builder: Any, lanes: Any, number: Any, lane: Any) -> Any:
+        result = ir.LiteralStructType([I32, ir.IntType(1)])
+        halves = []
+        for half in number, builder.lshr(number, I64(32)):
+            mask, word, source = (builder.trunc(each, I32) for each in (lanes, half, lane))
+            moved = nvvm(builder, "shfl.sync.i32", result, mask, I32(0), word, source, I32(31))
+            halves.append(builder.zext(builder.extract_value(moved, 0), I64))
+        return builder.or_(halves[0], builder.shl(halves[1], I64(32)))
+
+    def shuffle(typing: Any, number: Any, lane: Any) -> Any:
+        return INT(INT, INT), value(lambda builder, *args: exchange(builder, I64(-1), *args))
+
+    def shuffle_among(typing: Any, lanes: Any, number: Any, lane: Any) -> Any:
+        return INT(INT, INT, INT), value(exchange)
+
+    def acquire(typing: Any, address: Any) -> Any:
+        return INT(INT), value(target.acquire)
+
+    def read_host(typing: Any, address: Any) -> Any:
+        text = "ld.relaxed.sys.global.u64 $0, [$1];"
+        return INT(INT), value(lambda builder, address: ptx(builder, I64, text, "=l,l,~{memory}", address))
+
+    def release(typing: Any, address: Any, number: Any) -> Any:
+        return types.void(INT, INT), action(target.release)
+
+    def try_lock(typing: Any, address: Any) -> Any:
+        def emit(builder: Any, address: Any) -> Any:
+            old = ptx(
+                builder, I64, "atom.acquire.gpu.global.exch.b64 $0, [$1], 1;", "=l,l,~{memory}", address
+            )
+            return builder.icmp_unsigned("==", old, I64(0))
+
+        return types.boolean(INT), value(emit)
 
     def load_chunk(typing: Any, address: Any, wanted: Any) -> Any:
         def emit(builder: Any, address: Any, wanted: Any) -> Any:
@@ -177,7 +240,8 @@ def _warp_intrinsics() -> dict[str, Any]:
         store_chunk,
         store_tile,
     ]
-    typers += [float_bits, half_bits]
+    typers += [float_bits, half_bits, sync_lanes, active_lanes, bit_count, nth_lane, shuffle_among]
+    typers += [acquire, read_host, release, try_lock]
     return {typer.__name__: extending.intrinsic(typer) for typer in typers}
 
 

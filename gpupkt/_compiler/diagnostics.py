@@ -12,6 +12,8 @@ from gpupkt._compiler import binding
 from gpupkt._errors import CompileError, suggest
 from gpupkt._packet.view import FIELDS, METHODS
 
+CALLED_BY_USERS = ("gpupkt._flows", "gpupkt._records", "gpupkt._patterns")  # their errors are the caller's
+
 
 class Refusal(Exception):
     """An intrinsic's reason to refuse its arguments. Unlike Numba's own errors, it is not wrapped."""
@@ -33,12 +35,14 @@ def explained(function: FunctionType, compile_it: Callable[..., Any], *args: Any
     except CompileError:
         raise
     except Exception as error:
+        text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+        if str(function.__module__).startswith(CALLED_BY_USERS):
+            raise Refusal(_cause(text)) from None
         code = function.__code__
         if code.co_filename == binding.FILENAME:
             code = getattr(
                 function.__globals__["_function"], "py_func", function.__globals__["_function"]
             ).__code__
-        text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
         raise error_at(code.co_filename, _line(error, text, code), function.__name__, _cause(text)) from None
 
 

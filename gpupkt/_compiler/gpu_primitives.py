@@ -16,12 +16,53 @@ def clock_ns() -> int:
     raise NotImplementedError
 
 
+def active_lanes() -> int:
+    """A bit for each of the warp's threads that is here now."""
+    raise NotImplementedError
+
+
+def bit_count(lanes: int) -> int:
+    raise NotImplementedError
+
+
+def nth_lane(lanes: int, rank: int) -> int:
+    raise NotImplementedError
+
+
 def sync_warp() -> None:
+    raise NotImplementedError
+
+
+def sync_lanes(lanes: int) -> None:
     raise NotImplementedError
 
 
 def shuffle(value: int, lane: int) -> int:
     """The value that another thread of the warp passed. The whole warp calls this."""
+    raise NotImplementedError
+
+
+def shuffle_among(lanes: int, value: int, lane: int) -> int:
+    """As `shuffle`, where only some threads call it."""
+    raise NotImplementedError
+
+
+def acquire(address: int) -> int:
+    """Reads a word afresh, and with it all that was written before its `release`."""
+    raise NotImplementedError
+
+
+def read_host(address: int) -> int:
+    """Reads a word that the host may have written while kernels ran."""
+    raise NotImplementedError
+
+
+def release(address: int, value: int) -> None:
+    raise NotImplementedError
+
+
+def try_lock(address: int) -> bool:
+    """Acquires a word and sets it to 1. Returns whether it was 0."""
     raise NotImplementedError
 
 

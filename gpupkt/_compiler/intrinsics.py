@@ -67,6 +67,20 @@ def make_intrinsics(target: Target) -> dict[str, Any]:
         need_integers(address, value)
         return INT(INT, INT, INT), sized((1, 2, 4), target.store_head)
 
+    def load_word(typing: Any, address: Any) -> Any:
+        return INT(INT), lambda context, builder, signature, args: target.load_word(builder, args[0])
+
+    def fetch_line(typing: Any, address: Any, size: Any) -> Any:
+        return INT(INT, INT), lambda context, builder, signature, args: args[0]
+
+    def fence(typing: Any) -> Any:
+        return types.void(), action(target.fence)
+
+    def double_bits(typing: Any, value: Any) -> Any:
+        if not isinstance(value, types.Float):
+            need_integers(value)
+        return INT(types.float64), lambda context, builder, signature, args: builder.bitcast(args[0], I64)
+
     def add_to_counter(typing: Any, address: Any, amount: Any) -> Any:
         need_integers(amount)
         return types.void(INT, INT), action(target.add_to_counter)
@@ -142,6 +156,7 @@ def make_intrinsics(target: Target) -> dict[str, Any]:
         return INT(stage, pkt), generate
 
     plain = [signed, load, store, load_line, load_head, store_head, add_to_counter, prefetch, rarely_called]
+    plain += [load_word, fetch_line, fence, double_bits]
     typers: dict[str, Any] = {
         typer.__name__: typer for typer in [*plain, new_packet, name_code, fault, guarded]
     }

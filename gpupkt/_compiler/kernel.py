@@ -20,6 +20,7 @@ from gpupkt._compiler.gpu_primitives import (
     sync_warp,
     thread_index,
 )
+from gpupkt._compiler.patching import catch_up
 from gpupkt._compiler.primitives import load, load_line, new_packet, store
 from gpupkt._compiler.wrapper import (
     MBUF_SIZE,
@@ -34,11 +35,13 @@ from gpupkt._compiler.wrapper import (
 )
 from gpupkt._packet import Packet
 from gpupkt._packet.access import CHUNK
+from gpupkt._packet.layers import ETHERNET
 from gpupkt._verdict import SKIP, UNREGISTERED
 
 CHUNKS = HEAD // CHUNK
 OWNERS = WARP // CHUNKS  # packets that a warp serves in one turn
 CACHE_LINE = 64
+ADDRESS = (1 << 48) - 1
 
 
 def owner(turn: int) -> int:
@@ -113,12 +116,17 @@ def make_opener(group: Group) -> Callable[[Packet, Launch, int, bool], int]:
 
     if group.layout is None:
         return described
-    open_mbuf = make_mbuf_opener(group.layout, group.writes)
+    open_mbuf = make_mbuf_opener(group.layout, group)
 
     def in_mbuf(pkt: Packet, launch: Launch, i: int, wanted: bool) -> int:
-        mbuf = load(launch.handle + 8 * i, 8) if wanted else 0
-        known = wanted and reachable(launch.regions, mbuf, MBUF_SIZE)
+        word = load(launch.data + 8 * i, 8) if wanted and i < launch.described else 0
+        mbuf = load(launch.handle + 8 * i, 8) if wanted and word == 0 else 0
+        known = mbuf != 0 and reachable(launch.regions, mbuf, MBUF_SIZE)
         fetch(mbuf, CACHE_LINE if known else 0)
+        if word:
+            pkt._data, pkt._time, pkt._link_type = word & ADDRESS, launch.received_at, ETHERNET
+            pkt._length = pkt._wire_length = pkt._near = word >> 48 & 0xFFFF
+            return 0 if reachable(launch.regions, pkt._data, pkt._length) else ~UNREGISTERED
         if not known:
             return ~UNREGISTERED
         problem = open_mbuf(pkt, launch, mbuf, thread_index() * TILE)
@@ -130,16 +138,18 @@ def make_opener(group: Group) -> Callable[[Packet, Launch, int, bool], int]:
 
 def make_kernel(steps: Step, group: Group) -> Callable[[Launch], None]:
     open_packet, run, writes = make_opener(group), make_runner(steps, group), group.writes
-    unread = group.unread
+    unread, patched = group.unread, group.patched
 
     def kernel(launch: Launch) -> None:
         began = clock_ns()
+        if patched:
+            catch_up(launch.patches, launch.patched)
         i = block_index() * BLOCK + thread_index()
         output = verdict_so_far(launch, i) if i < launch.packets else ~SKIP
         pkt = new_packet()
         verdict = open_packet(pkt, launch, i, output >= 0)
         ready = output >= 0 and verdict == 0
-        pkt._head = thread_index() * TILE + pkt._data % CHUNK
+        pkt._head, pkt._tile = thread_index() * TILE + pkt._data % CHUNK, HEAD
         pkt._near = min(pkt._near, HEAD - pkt._data % CHUNK) if ready else 0
         if unread:
             pkt._near = min(pkt._near, pkt._length - unread if pkt._length > unread else HEAD)

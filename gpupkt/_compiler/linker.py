@@ -32,6 +32,8 @@ class Linker:
                 return Name(node.code)
             case reach.TableSlot():
                 return self._target.table_constant(node.table._array, node.slot)
+            case reach.BuiltIn():
+                return self._target.link(node.original)
             case reach.Foreign():
                 return node.original
             case reach.Sequence():

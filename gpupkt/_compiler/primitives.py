@@ -7,15 +7,17 @@ from __future__ import annotations
 
 import ctypes
 import operator
+import struct
 from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from gpupkt._errors import CompileError
-from gpupkt._verdict import NO_REASON, reason_for
+from gpupkt._verdict import FAULTS, NO_REASON, reason_for
 
 if TYPE_CHECKING:
     from gpupkt._packet import Packet
+    from gpupkt._packet.payload import Payload
 
 
 def signed(value: int) -> int:
@@ -44,6 +46,35 @@ def store_head(address: int, size: int, value: int) -> None:
 def load_line(address: int, size: int) -> int:
     """As `load`, from an mbuf's first cache line: on a GPU, from its shared-memory copy."""
     return load(address, size)
+
+
+def load_word(address: int) -> int:
+    """As `load_head`, of eight bytes in the machine's order."""
+    return load(address, 8)
+
+
+def fetch_line(address: int, size: int) -> int:
+    """A place for `load_head` that has some bytes of one aligned line: on a GPU, a copy in shared memory."""
+    return address
+
+
+def fence() -> None:
+    """Keeps every device's view of the accesses before it ahead of those after it."""
+
+
+def double_bits(value: float) -> int:
+    word: int = struct.unpack("q", struct.pack("d", value))[0]
+    return word
+
+
+def payload_of(pkt: Packet) -> Payload:
+    from gpupkt._packet.payload import Payload
+
+    return Payload(pkt)
+
+
+def packet_of(payload: Payload) -> Packet:
+    return payload._pkt
 
 
 def add_to_counter(address: int, amount: int) -> None:
@@ -82,7 +113,7 @@ def guarded(stage: Callable[[Packet], Any], pkt: Packet) -> int:
     """Calls a stage. Returns the drop reason for what it raised, or NO_REASON."""
     try:
         result = stage(pkt)
-    except (IndexError, ZeroDivisionError) as error:
+    except tuple(FAULTS) as error:
         return reason_for(type(error))
     except Exception as error:
         # What the compiler would have refused, such as a misspelt field, ends the run instead.

@@ -16,9 +16,11 @@ from gpupkt._compiler.picks import Copying, value_slots
 from gpupkt._compiler.reach import Function, Reach
 from gpupkt._compiler.wrapper import Group, Launch, Step, make_step, no_more_stages
 from gpupkt._errors import InputError
+from gpupkt._flows.search import Search
 from gpupkt._packet import Packet
 from gpupkt._packet.access import pack_layout
 from gpupkt._ports.base import MbufLayout
+from gpupkt._records import Records
 from gpupkt._verdict import MAX_STAGES
 
 
@@ -45,6 +47,10 @@ class Program:
         self.stages = len(functions)
         self.reach = Reach([*functions, *look_aheads.values()])
         self.copying = copying
+        self.patched = any(table._takes_patches for table in self.reach.tables)
+        self.flows = self.reach.objects(Search)
+        self.records = self.reach.objects(Records)
+        self.journal_words = sum(records._journal_words for records in self.records)
         self._picks = value_slots(self.reach.names) if copying else ()
         self._look_aheads = {index: self.stages + n for n, index in enumerate(look_aheads)}
         for root in self.reach.roots:
@@ -102,7 +108,7 @@ class Program:
         return cached((fingerprint(Reach([])), self.copying, layout, capability), build)
 
     def _each_group(self, build: Callable[[range], bytes], *key: object) -> list[bytes]:
-        program = fingerprint(self.reach), self.copying
+        program = fingerprint(self.reach), self.copying, self.patched
         return [cached((program, group, key), functools.partial(build, group)) for group in self.groups]
 
     def _steps(self, target: Any, group: range) -> Step:
@@ -125,6 +131,11 @@ class Program:
             0 if last else values,
             self._picks if last else (),
             self.copying.size if self.copying and alone else 0,
+            first,
+            self.reach.resizes,
+            self.reach.copies,
+            bool(self.records),
+            first and self.patched,
         )
 
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,12 +19,19 @@ from gpupkt._compiler.binding import bind_self, without_keyword_only
 from gpupkt._compiler.names import Names
 from gpupkt._compiler.primitives import signed
 from gpupkt._errors import CompileError, suggest
-from gpupkt._packet.view import WRITING_FIELDS, WRITING_METHODS
+from gpupkt._packet.access import span
+from gpupkt._packet.view import RESIZING, WRITING_FIELDS, WRITING_METHODS
 from gpupkt._table import ATOMICS, Table, unfit
+
+T = TypeVar("T")
 
 MAX_TABLES = 256
 MAX_TUPLE = 256
 MAX_DEPTH = 8  # of attributes, since a property can make new objects without end
+BUILT_IN = (
+    "gpupkt._packet.",
+    "gpupkt._compiler.primitives",
+)  # modules whose functions use a packet's insides
 
 
 @dataclass(eq=False)
@@ -76,6 +83,11 @@ class Foreign(Node):
 
 
 @dataclass(eq=False)
+class BuiltIn(Foreign):
+    """One of the functions behind the packet view."""
+
+
+@dataclass(eq=False)
 class Unusable(Node):
     """Something that only the `python` device can use. It is an error if compiled code reaches it."""
 
@@ -114,6 +126,23 @@ class Reach:
             if name not in self._values_set:
                 raise CompileError(f"{place}: no stage sets pkt.meta.{name}{suggest(name, self._values_set)}")
 
+    @property
+    def resizes(self) -> bool:
+        return bool(self._attributes & RESIZING)
+
+    @property
+    def copies(self) -> bool:
+        return "copy_to" in self._attributes
+
+    @property
+    def reads_lines(self) -> bool:
+        """Whether a stage may call `span`."""
+        return self.copies or "payload" in self._attributes or id(span) in self._seen
+
+    def objects(self, kind: type[T]) -> list[T]:
+        """The instances of a class that stages use."""
+        return [space.original for space in self._namespaces if isinstance(space.original, kind)]
+
     def _visit(self, value: Any, depth: int) -> Node:
         if id(value) not in self._seen:
             self._seen[id(value)] = node = self._make(value, depth)
@@ -144,6 +173,8 @@ class Reach:
             return Unusable(value, "it is a dict; use a NumPy array or a gpupkt.Table")
         if _is_foreign(value):
             return Foreign(value)
+        if isinstance(value, FunctionType) and str(value.__module__).startswith(BUILT_IN):
+            return BuiltIn(value)
         function = value.py_func if type(value).__name__.endswith("Dispatcher") else value  # under @njit
         if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
             function = bind_self(function)

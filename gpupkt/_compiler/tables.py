@@ -163,6 +163,20 @@ def install(target: Target) -> Callable[[Any, int], TableConstant]:
 
         return types.void(table, index_type(table, index, False)), generate
 
+    def read_afresh(typing: Any, table: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return target.acquire(builder, address(builder, table, *args))
+
+        return INT(table, index_type(table, index, True)), generate
+
+    def write_last(typing: Any, table: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            target.release(builder, address(builder, table, *args[:2]), args[2])
+            return context.get_dummy_value()
+
+        return types.void(table, index_type(table, index, True), INT), generate
+
+    acquire, release = map(extending.intrinsic, (read_afresh, write_last))
     get_item, put_item, shape, prefetch = map(extending.intrinsic, (get, put, dimensions, ask_for))
 
     def contains(table: Any, value: Any) -> Any:
@@ -186,9 +200,12 @@ def install(target: Target) -> Callable[[Any, int], TableConstant]:
         target.overload(extending.overload, (function,), implementation, TableType)
     target.overload(extending.overload_attribute, (TableType, "shape"), lambda table: shape(table))
     target.overload(extending.overload_attribute, (TableType, "size"), size)
-    target.overload(
-        extending.overload_method, (TableType, "prefetch"), lambda table, index: prefetch(table, index)
-    )
+    for name, implementation in (
+        ("prefetch", lambda table, index: prefetch(table, index)),
+        ("_acquire", lambda table, index: acquire(table, index)),
+        ("_release", lambda table, index, value: release(table, index, value)),
+    ):
+        target.overload(extending.overload_method, (TableType, name), implementation)
 
     def add_atomic(name: str) -> None:
         atomic = make_atomic(name)

@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from gpupkt._compiler import arithmetic, rewrite, tables
+from gpupkt._compiler import arithmetic, payloads, rewrite, tables
 from gpupkt._compiler.intrinsics import make_intrinsics
 from gpupkt._compiler.numba_types import I64
 from gpupkt._packet.view import FIELDS, METHODS
@@ -54,6 +54,9 @@ class Target:
         self.table_constant = tables.install(self)
         self._library: dict[FunctionType, Any] = {}
         rewrite.install(self)
+        payload = payloads.declare(self)
+        self.add_own_intrinsics()
+        payloads.install(self, payload)
         for name, field in FIELDS.items():
             if name != "meta":
                 self.overload(
@@ -110,6 +113,9 @@ class Target:
     def prefetch(self, builder: Any, address: Any) -> None:
         """Does nothing, unless the target has a use for it."""
 
+    def add_own_intrinsics(self) -> None:
+        """Called before any of gpupkt's functions is linked."""
+
     def jit(self, function: FunctionType) -> Any:
         raise NotImplementedError
 
@@ -128,6 +134,19 @@ class Target:
         raise NotImplementedError
 
     def store_head(self, builder: Any, address: Any, size: int, value: Any) -> Any:
+        raise NotImplementedError
+
+    def load_word(self, builder: Any, address: Any) -> Any:
+        raise NotImplementedError
+
+    def acquire(self, builder: Any, address: Any) -> Any:
+        """Reads a word afresh, and with it all that was written before its `release`."""
+        raise NotImplementedError
+
+    def release(self, builder: Any, address: Any, value: Any) -> None:
+        raise NotImplementedError
+
+    def fence(self, builder: Any) -> None:
         raise NotImplementedError
 
     def add_to_counter(self, builder: Any, address: Any, amount: Any) -> None:

@@ -11,7 +11,7 @@ from gpupkt._packet import Packet
 from gpupkt._packet.access import pack_layout
 from gpupkt._packet.layers import ETHERNET, locate
 from gpupkt._ports.base import MbufLayout
-from gpupkt._verdict import DEFERRED, MAX_NAMES, NO_REASON, NO_SUCH_OUTPUT, SHARED, UNREGISTERED
+from gpupkt._verdict import DEFERRED, MAX_NAMES, NO_REASON, NO_SUCH_OUTPUT, SENT, SHARED, UNREGISTERED
 
 Step = Callable[[Packet], None]
 
@@ -19,11 +19,13 @@ MBUF_SIZE = 128
 
 
 class Launch(NamedTuple):
-    """The arguments of one run over a batch. The engine sets the first three each time."""
+    """The arguments of one run over a batch. The engine sets the first five each time."""
 
     packets: int
     resume: int  # verdicts are already set: skip the packets whose verdict is negative
     received_at: int
+    described: int  # GPU: the core has read this many of the mbufs; see _engine/describer.pyx
+    patched: int  # GPU: how many patches must have been applied; see patching.py
     # The addresses of the batch's arrays
     handle: int
     data: int
@@ -41,6 +43,14 @@ class Launch(NamedTuple):
     counters: int
     regions: int  # GPU: the address of a count, followed by that many (start, end) of registered memory
     clocks: int  # GPU: where each warp writes the times at which it began and ended
+    patches: int
+    exits: int
+    back: int
+    rooms: int  # rows that say where each packet can grow and be copied; see _engine/rooms.pyx
+    journal: int  # a row of the words that each packet has emitted, and then those words
+    journal_words: int
+    epoch: int  # set for each batch where there are flow tables; see _flows/epochs.pyx
+    horizon: int
 
 
 class Group(NamedTuple):
@@ -52,6 +62,11 @@ class Group(NamedTuple):
     values_out: int
     picks: tuple[int, ...]  # the slots of a stream's values, if this group hands packets to one
     unread: int  # bytes at a packet's end that are not worth fetching for its stages
+    first: bool
+    resizes: bool
+    copies: bool
+    emits: bool
+    patched: bool  # its tables take patches
 
 
 def no_more_stages(pkt: Packet) -> None:
@@ -62,12 +77,13 @@ def make_step(stage: Step, index: int, following: Step) -> Step:
     def step(pkt: Packet) -> None:
         if pkt._stale:
             locate(pkt)
-        pkt._stage = index
+        pkt._stage, pkt._snapshot = index, 0
         fault = guarded(stage, pkt)
-        if pkt._reason == NO_REASON:
-            if fault != NO_REASON:
+        if fault != NO_REASON:
+            if pkt._reason == NO_REASON or pkt._reason % MAX_NAMES == SENT:
                 pkt._reason = fault
-            elif not 0 <= pkt._output < pkt._outputs:
+        elif pkt._reason == NO_REASON:
+            if not 0 <= pkt._output < pkt._outputs:
                 pkt._reason = NO_SUCH_OUTPUT
             else:
                 following(pkt)
@@ -75,17 +91,50 @@ def make_step(stage: Step, index: int, following: Step) -> Step:
     return step
 
 
+def make_extras(steps: Step, group: Group) -> Callable[[Packet, Launch, int], None]:
+    """A function that runs the stages with the room that they need, and notes what they did with it."""
+    first, resizes, copies, emits = group.first, group.resizes, group.copies, group.emits
+    described = group.layout is None
+
+    def plain(pkt: Packet, launch: Launch, i: int) -> None:
+        steps(pkt)
+
+    def with_extras(pkt: Packet, launch: Launch, i: int) -> None:
+        rooms, row, length, data = launch.rooms + 8 * i, 8 * launch.capacity, pkt._length, pkt._data
+        if resizes and described:
+            pkt._floor, pkt._ceiling = load(rooms, 8), load(rooms + row, 8)
+        if copies:
+            pkt._spare, pkt._spare_end = load(rooms + 2 * row, 8), load(rooms + 3 * row, 8)
+        if emits:
+            pkt._journal, pkt._stride, pkt._journal_words = launch.journal + 8 * i, row, launch.journal_words
+            pkt._written = 0 if first else load(pkt._journal, 8)
+        steps(pkt)
+        if resizes and (pkt._length != length or pkt._data != data):
+            store(launch.length + 4 * i, 4, pkt._length if described else pkt._wire_length)
+            store(launch.wire_length + 4 * i, 4, pkt._wire_length)
+            store(launch.data + 8 * i, 8, pkt._data)
+        if copies:
+            store(rooms + 2 * row, 8, pkt._spare)
+        if emits and pkt._written:
+            store(pkt._journal, 8, pkt._written)
+
+    return with_extras if resizes or copies or emits else plain
+
+
 def make_runner(steps: Step, group: Group) -> Callable[[Packet, Launch, int, int], int]:
     """A function that takes an open packet through the stages and returns its verdict."""
     values_in, values_out, pick = group.values_in, group.values_out, make_pick(group.picks)
+    take_steps = make_extras(steps, group)
 
     def run(pkt: Packet, launch: Launch, i: int, output: int) -> int:
         pkt._input, pkt._outputs, pkt._counters = launch.input, launch.outputs, launch.counters
         pkt._output, pkt._reason, pkt._stale = output, NO_REASON, 1
+        pkt._exits, pkt._back = launch.exits, launch.back
+        pkt._epoch, pkt._horizon = launch.epoch, launch.horizon
         for slot in range(values_in):
             put_value(pkt, slot, load(launch.values + 8 * (slot * launch.capacity + i), 8))
-        steps(pkt)
-        if pkt._reason >= DEFERRED:
+        take_steps(pkt, launch, i)
+        if DEFERRED <= pkt._reason < 2 * DEFERRED:
             store(launch.picks + 8 * i, 8, pkt._note)
             store(launch.picks + 8 * (launch.capacity + i), 8, pkt._output)
         if pkt._reason != NO_REASON:
@@ -120,9 +169,9 @@ def reachable(regions: int, address: int, size: int) -> bool:
     return False
 
 
-def make_mbuf_opener(layout: MbufLayout, writes: bool) -> Callable[[Packet, Launch, int, int], int]:
+def make_mbuf_opener(layout: MbufLayout, group: Group) -> Callable[[Packet, Launch, int, int], int]:
     """A function that opens an mbuf, given its first cache line. It returns 0, or why stages must wait."""
-    packed = pack_layout(layout)
+    packed, writes, resizes = pack_layout(layout), group.writes, group.resizes
 
     def is_shared(regions: int, segment: int, refcnt: int, flags: int) -> bool:
         """Whether others may see a segment's bytes. In doubt it says yes, and the port looks closer."""
@@ -138,6 +187,12 @@ def make_mbuf_opener(layout: MbufLayout, writes: bool) -> Callable[[Packet, Laun
         pkt._time, pkt._link_type, pkt._layout = launch.received_at, ETHERNET, packed
         if not reachable(launch.regions, pkt._data, held):
             return ~UNREGISTERED
+        if resizes:
+            pkt._mbuf, pkt._floor = mbuf, load_line(line + layout.buf_addr, 8)
+            pkt._ceiling = pkt._floor + load_line(line + layout.buf_len, 2)
+            pkt._first = min(held, pkt._wire_length)
+            if not reachable(launch.regions, pkt._floor, pkt._ceiling - pkt._floor):
+                return ~UNREGISTERED
         refcnt, flags = load_line(line + layout.refcnt, 2), load_line(line + layout.ol_flags, 8)
         shared = writes and is_shared(launch.regions, mbuf, refcnt, flags)
         segment = mbuf

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpupkt._engine.clock cimport monotonic_ns
 
-from gpupkt._compiler.geometry import BLOCK, SHARED_BYTES, WARP
+from gpupkt._compiler.geometry import BLOCK, WARP
 
 cdef enum:
     CUDA_ERROR_NOT_READY = 600
@@ -15,12 +15,12 @@ cdef enum:
 cdef class Launcher:
     """One worker's streams, one for each slot. Its thread must have the GPU's context current."""
 
-    def __init__(self, gpu, list streams):
+    def __init__(self, gpu, list streams, int shared_bytes):
         self.gpu, self.streams = gpu, np.array(streams, np.uintp)
         self.launch_kernel = <launch_function><size_t>gpu.address_of("cuLaunchKernel")
         self.query_stream = <query_function><size_t>gpu.address_of("cuStreamQuery")
         self.last_clocks, self.asked_at = np.zeros(len(streams), np.uintp), np.zeros(len(streams), np.int64)
-        self.block, self.warp, self.shared_bytes = BLOCK, WARP, SHARED_BYTES
+        self.block, self.warp, self.shared_bytes = BLOCK, WARP, shared_bytes
 
     cdef int launch(
         self, size_t kernel, int slot, int threads, int64_t* values, int count, int64_t* clocks
@@ -40,10 +40,14 @@ cdef class Launcher:
                 raise self.gpu.error("cuLaunchKernel", status)
         return 0
 
+    cdef bint is_busy(self, int slot) noexcept nogil:
+        """Whether the last warp of the slot's latest launch has yet to end."""
+        return self.last_clocks[slot] and not (<int64_t*>self.last_clocks[slot])[0]
+
     cdef int finished(self, int slot) except -1 nogil:
         """Asking the driver holds up its other users, so it is put off until the last warp has ended."""
         cdef int64_t now
-        if not (<int64_t*>self.last_clocks[slot])[0]:
+        if self.is_busy(slot):
             now = monotonic_ns()
             if now - self.asked_at[slot] < ASK_EVERY_NS:
                 return False

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from gpupkt._cuda import patches
 from gpupkt._cuda.driver import Gpu
 from gpupkt._errors import RunError
 
@@ -30,7 +31,7 @@ class Mirror:
 
     def push_spans(self, spans: Iterable[tuple[int, int]]) -> None:
         """Copies ranges of the array's bytes. Each has arrived before the next begins to."""
-        self._gpu.upload_in_order((self.address + at, self._base + at, end - at) for at, end in spans)
+        patches.send(self._gpu, [(self.address + at, self._base + at, end - at) for at, end in spans])
 
     def pull(self, part: NDArray[Any]) -> None:
         if self.written:
@@ -57,4 +58,5 @@ def mirrored(table: Table, gpu: Gpu, written: bool) -> Iterator[int]:
                 mirror.pull(table._array)
             if not mirror.users:
                 del table._mirrors[gpu.ordinal]
+                patches.settle(gpu)
                 gpu.free(mirror.address)

@@ -16,6 +16,7 @@ from gpupkt._engine.batch import BatchStorage
 from gpupkt._engine.executor import Executor
 from gpupkt._engine.memory import Memory
 from gpupkt._engine.port import Source
+from gpupkt._engine.rooms import ROW_COUNT
 from gpupkt._errors import InputError
 from gpupkt._ports.base import MbufLayout
 from gpupkt._stage import Stage
@@ -42,6 +43,8 @@ class Job:
     outputs: int
     slots: int
     batch_size: int
+    exits: int  # the outputs that stages can send to at once
+    back: int  # the one that replies go to, or -1
 
 
 class Slots:
@@ -54,17 +57,35 @@ class Slots:
         # Two rows for `Launch.picks`, then targets and sources. A GPU keeps the sources in its own memory.
         self.picks = [Memory(8 * job.batch_size * 4) for _ in self.batches]
         self.sources = [block.address + 8 * job.batch_size * 3 for block in self.picks]
+        row, self._journal_words = 8 * job.batch_size, program.journal_words
+        has_rooms = program.reach.resizes or program.reach.copies
+        self.rooms = [Memory(row * ROW_COUNT) for _ in self.batches if has_rooms]
+        self.journals = [Memory(row * (1 + program.journal_words)) for _ in self.batches if program.records]
+
+    @property
+    def blocks(self) -> list[Memory]:
+        return [
+            *self.values,
+            *self.picks,
+            *self.rooms,
+            *self.journals,
+            *(each.memory for each in self.batches),
+        ]
 
     def arguments(self, counters: int) -> NDArray[np.int64]:
         """A `Launch` for each slot and group."""
         job = self.job
         fixed = {"capacity": job.batch_size, "input": job.input, "outputs": job.outputs, "counters": counters}
+        fixed |= {"exits": job.exits, "back": job.back, "journal_words": self._journal_words}
         rows = [
             batch.addresses() | fixed | {"values": values.address, "picks": picks.address, "sources": sources}
             for batch, values, picks, sources in zip(
                 self.batches, self.values, self.picks, self.sources, strict=True
             )
         ]
+        for field, blocks in ("rooms", self.rooms), ("journal", self.journals):
+            for row, block in zip(rows, blocks, strict=False):
+                row[field] = block.address
         launches = np.array([[row.get(field, 0) for field in Launch._fields] for row in rows], np.int64)
         return launches[:, None].repeat(self.groups, axis=1)
 
@@ -118,6 +139,16 @@ class Device:
             CpuGatherer(placer, number, each.picks, each.job.batch_size, copying, each.job.layout)
             for number, each in enumerate(slots)
         ]
+
+    def reacher(self, stack: contextlib.ExitStack) -> Callable[[Memory], None]:
+        """A function that lets stages use more host memory, until `stack` closes."""
+        return lambda memory: None
+
+    def count_lost_rows(self) -> None:
+        """After a run, tells records of the rows that were past a packet's share."""
+        for records in self.program.records:
+            code = self.program.reach.names.code(records._tag)
+            records._queue.count_lost(int(self.counters[:, :, code].sum()))
 
     def in_thread(self) -> contextlib.AbstractContextManager[None]:
         """What a worker's thread runs inside."""

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpupkt._compiler.gather import team_size
-from gpupkt._compiler.geometry import BLOCK, GATHER_THREADS, WARP
+from gpupkt._compiler.geometry import BLOCK, GATHER_THREADS, SHARED_BYTES, WARP
 from gpupkt._compiler.symbols import DESCRIPTORS, ENTRY, descriptors
 from gpupkt._compiler.wrapper import Launch
 from gpupkt._cuda.driver import Gpu
 from gpupkt._cuda.kernel import Launcher
 from gpupkt._cuda.mirror import mirrored
+from gpupkt._cuda.patches import Patches, applied_by
 from gpupkt._cuda.pinning import Pins, RegionList
 from gpupkt._devices.base import Device, Slots
+from gpupkt._engine.describer import Describer
 from gpupkt._engine.executor import CudaExecutor, Executor
 from gpupkt._engine.memory import Memory
 from gpupkt._errors import RunError
@@ -54,7 +56,10 @@ class CudaDevice(Device):
             layout: [self._kernel(cubin, words, stack) for cubin in cubins]
             for layout, cubins in self.code.items()
         }
-        return functools.partial(self._executor, kernels, stack)
+        patches = None
+        if self.program.patched:
+            patches = stack.enter_context(applied_by(self.gpu, next(iter(kernels.values()))[0]))
+        return functools.partial(self._executor, kernels, patches, stack)
 
     def gatherers(self, slots: list[Slots], placer: Placer, stack: contextlib.ExitStack) -> list[Gatherer]:
         assert self.program.copying
@@ -69,6 +74,17 @@ class CudaDevice(Device):
             for number, each in enumerate(slots)
         ]  # fmt: skip
 
+    def reacher(self, stack: contextlib.ExitStack) -> Callable[[Memory], None]:
+        blocks: list[Memory] = []
+        stack.callback(blocks.clear)  # keeps them mapped until they are no longer registered
+        pins = stack.enter_context(contextlib.closing(Pins(self.gpu)))
+
+        def reach(memory: Memory) -> None:
+            blocks.append(memory)
+            pins.add(*memory.region)
+
+        return reach
+
     def _clocks(
         self, launches: tuple[int, ...], threads: int, stack: contextlib.ExitStack
     ) -> NDArray[np.int64]:
@@ -79,10 +95,9 @@ class CudaDevice(Device):
         return np.ndarray(shape, np.int64, memoryview(memory))
 
     def _pin(self, blocks: list[Memory], stack: contextlib.ExitStack) -> None:
-        stack.callback(blocks.clear)  # keeps them mapped until they are no longer registered
-        pins = stack.enter_context(contextlib.closing(Pins(self.gpu)))
+        reach = self.reacher(stack)
         for memory in blocks:
-            pins.add(*memory.region)
+            reach(memory)
 
     def _kernel(self, cubin: bytes, words: NDArray[np.int64], stack: contextlib.ExitStack) -> int:
         module = self.gpu.create("cuModuleLoadData", cubin)
@@ -94,13 +109,14 @@ class CudaDevice(Device):
     def _executor(
         self,
         kernels: dict[MbufLayout | None, list[int]],
+        patches: Patches | None,
         stack: contextlib.ExitStack,
         slots: Slots,
         counters: NDArray[np.int64],
     ) -> Executor:
         gpu, job = self.gpu, slots.job
         clocks = self._clocks((job.slots, slots.groups), job.batch_size, stack)
-        self._pin([*slots.values, *slots.picks, *(batch.memory for batch in slots.batches)], stack)
+        self._pin(slots.blocks, stack)
         if self.program.copying:
             sources = gpu.allocate(8 * job.batch_size * job.slots)
             stack.callback(gpu.free, sources)
@@ -109,6 +125,7 @@ class CudaDevice(Device):
         arguments = slots.arguments(self._counters(counters, stack))
         for slot, group in np.ndindex(job.slots, slots.groups):
             arguments[slot, group, Launch._fields.index("clocks")] = clocks[slot, group].ctypes.data
+        arguments[:, :, Launch._fields.index("patches")] = patches.address if patches else 0
         regions = stack.enter_context(contextlib.closing(RegionList(gpu)))
 
         def grow() -> bool:
@@ -121,8 +138,16 @@ class CudaDevice(Device):
         for _ in range(job.slots):
             streams.append(gpu.create_stream())
             stack.callback(gpu.destroy, "cuStreamDestroy_v2", streams[-1])
-        self._launchers[slots] = launcher = Launcher(gpu, streams)
-        return CudaExecutor(slots.batches, arguments, launcher, kernels[job.layout], clocks, grow)
+        self._launchers[slots] = launcher = Launcher(
+            gpu, streams, SHARED_BYTES * (1 + self.program.reach.reads_lines)
+        )
+        describer = Describer(job.layout) if job.layout and not self.program.reach.resizes else None
+        if __import__("os").environ.get("X_NO_DESCRIBE"):
+            describer = None
+        ring = patches.ring if patches else None
+        return CudaExecutor(
+            slots.batches, arguments, launcher, kernels[job.layout], clocks, grow, describer, ring
+        )
 
     def _counters(self, counters: NDArray[np.int64], stack: contextlib.ExitStack) -> int:
         """A copy on the GPU, which is read back when the run ends."""

@@ -2,6 +2,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 
 from gpupkt._engine.batch cimport Batch, BatchStorage
+from gpupkt._engine.copies cimport Copies
 from gpupkt._engine.droplog cimport Notes
 from gpupkt._engine.port cimport Source
 
@@ -10,6 +11,7 @@ cdef class Delivery:
     cdef Source source
     cdef readonly list outlets
     cdef public Notes notes  # if drops are logged
+    cdef public Copies copies  # if stages make any
     cdef int outputs
     cdef size_t[::1] outlet_pointers  # to use them without the GIL
     cdef int[::1] starts
@@ -17,7 +19,7 @@ cdef class Delivery:
     cdef BatchStorage unsent
     cdef readonly uint64_t packets
     cdef readonly uint64_t bytes
-    cdef readonly uint64_t[:, ::1] stopped  # packets and bytes, by the complement of their verdict
+    cdef readonly uint64_t[:, ::1] stopped  # packets and bytes, by stage and reason
 
     cdef int deliver(self, Batch* batch) except -1 nogil
     cdef void sort_and_send(self, Batch* batch) noexcept nogil

@@ -1,9 +1,11 @@
+from gpupkt._engine.copies import Copies
 from gpupkt._engine.droplog import Notes
 from gpupkt._engine.outlet import Outlet
 from gpupkt._engine.port import Source
 
 class Delivery:
     notes: Notes | None
+    copies: Copies | None
     outlets: list[Outlet]
     packets: int
     bytes: int

@@ -5,9 +5,19 @@ from libc.stdint cimport int32_t
 import numpy as np
 
 from gpupkt._engine.batch cimport append, hand_back, total_length
+from gpupkt._engine.copies cimport part_of
 from gpupkt._engine.outlet cimport Outlet
 
-from gpupkt._verdict import MAX_NAMES
+from gpupkt import _verdict
+
+cdef int32_t MAX_NAMES = _verdict.MAX_NAMES
+cdef int32_t OUTPUT_SHIFT = _verdict.OUTPUT_SHIFT
+cdef int32_t SENT = _verdict.SENT
+
+
+cdef inline int32_t output_of(int32_t verdict) noexcept nogil:
+    """Negative if the packet goes to none."""
+    return ~verdict >> OUTPUT_SHIFT if verdict < 0 and ~verdict & (MAX_NAMES - 1) == SENT else verdict
 
 
 cdef class Delivery:
@@ -32,7 +42,7 @@ cdef class Delivery:
         self.bytes += total_length(&whole, 0, whole.count)
         for i in range(whole.count):
             mixed |= whole.verdict[i]
-        if mixed:
+        if mixed or (self.copies is not None and self.copies.row):
             self.sort_and_send(&whole)
         else:
             (<Outlet>self.outlet(0)).send(&whole, unsent)
@@ -47,17 +57,20 @@ cdef class Delivery:
         cdef Batch part
         cdef int* starts = &self.starts[0]
         cdef int i, at, output, first = 0
-        cdef int32_t verdict
+        cdef int32_t verdict, code
         cdef bint described = not batch.mbufs or self.reads(batch)
         for output in range(self.outputs + 1):
             starts[output] = 0
         for i in range(batch.count):
             verdict = batch.verdict[i]
+            if verdict < 0:
+                code = ~verdict & ((1 << OUTPUT_SHIFT) - 1)
+                self.stopped[code, 0] += 1
+                self.stopped[code, 1] += batch.length[i]
+                verdict = batch.verdict[i] = output_of(verdict)
             if verdict >= 0:
                 starts[verdict + 1] += 1
             else:
-                self.stopped[~verdict, 0] += 1
-                self.stopped[~verdict, 1] += batch.length[i]
                 if self.notes is not None:
                     self.notes.note(batch, i, ~verdict)
                 hand_back(batch, i, i + 1, &self.unsent.batch)
@@ -68,7 +81,7 @@ cdef class Delivery:
             if verdict < 0:
                 continue
             at = ordered.count = starts[verdict]
-            starts[verdict] = at + 1
+            starts[verdict], ordered.verdict[at] = at + 1, i
             if described:
                 append(
                     ordered, batch.handle[i], batch.data[i], batch.length[i], batch.wire_length[i],
@@ -76,16 +89,15 @@ cdef class Delivery:
                 )
             else:
                 ordered.handle[at], ordered.length[at] = batch.handle[i], batch.length[i]
+        ordered.mbufs, ordered.received_at = batch.mbufs, batch.received_at
         for output in range(self.outputs):
-            part = Batch(
-                count=starts[output] - first, mbufs=batch.mbufs, handle=ordered.handle + first,
-                data=ordered.data + first, length=ordered.length + first,
-                wire_length=ordered.wire_length + first, time=ordered.time + first,
-                link_type=ordered.link_type + first, verdict=ordered.verdict + first,
-                received_at=batch.received_at,
-            )
-            (<Outlet>self.outlet(output)).send(&part, &self.unsent.batch)
-            first = starts[output]
+            part, first = part_of(ordered, first, starts[output]), starts[output]
+            if self.copies is None:
+                (<Outlet>self.outlet(output)).send(&part, &self.unsent.batch)
+            else:
+                self.copies.send_with(batch, &part, output, <Outlet>self.outlet(output), &self.unsent.batch)
+        if self.copies is not None:
+            self.copies.row = NULL
 
     cdef bint reads(self, Batch* batch) noexcept nogil:
         """Whether any packet goes to an output that copies its bytes, or may go to the log."""
@@ -95,7 +107,7 @@ cdef class Delivery:
         for output in range(self.outputs):
             if (<Outlet>self.outlet(output)).reads:
                 for i in range(batch.count):
-                    if batch.verdict[i] == output:
+                    if output_of(batch.verdict[i]) == output:
                         return True
         return False
 

@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupkt._cuda.kernel import Launcher
+from gpupkt._cuda.patch_ring import PatchRing
 from gpupkt._engine.batch import BatchStorage
+from gpupkt._engine.describer import Describer
 
 class Executor:
     batches: list[BatchStorage]
@@ -36,4 +38,6 @@ class CudaExecutor(Executor):
         kernels: list[int],
         clocks: NDArray[np.int64],
         grow: Callable[[], bool],
+        describer: Describer | None,
+        patches: PatchRing | None,
     ) -> None: ...

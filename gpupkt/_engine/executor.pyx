@@ -6,7 +6,12 @@ from libc.string cimport memset
 import numpy as np
 
 from gpupkt._cuda.kernel cimport Launcher, Timer
+from gpupkt._cuda.patch_ring cimport PatchRing
 from gpupkt._engine.clock cimport monotonic_ns
+from gpupkt._engine.describer cimport Describer
+
+cdef enum:
+    DESCRIBED_AT_ONCE = 256
 
 
 cdef class Executor:
@@ -89,32 +94,49 @@ cdef class CudaExecutor(Executor):
 
     cdef Launcher launcher
     cdef object grow
+    cdef Describer describer
+    cdef PatchRing patches
+    cdef int awaited  # the slot that is to finish next
     cdef size_t[::1] kernels
     cdef int64_t[:, :, :, ::1] clocks  # by slot, group and warp: when it began and ended
     cdef int64_t[::1] busy_until
 
-    def __init__(self, list batches, arguments, Launcher launcher, list kernels, clocks, grow):
+    def __init__(
+        self, list batches, arguments, Launcher launcher, list kernels, clocks, grow, Describer describer,
+        PatchRing patches,
+    ):
         super().__init__(batches, arguments)
+        self.describer, self.patches = describer, patches
         self.launcher, self.grow, self.clocks = launcher, grow, clocks
         self.kernels = np.array(kernels, np.uintp)
         self.busy_until = np.zeros(self.groups, np.int64)
 
     cdef int launch(self, int slot, Batch* batch, bint resume) except -1 nogil:
         cdef int64_t* arguments
-        cdef int group
+        cdef int group, described = 0 if resume else self.use_spare_time(batch)
         for group in range(self.first, self.end):
             arguments = self.prepare(slot, group, batch, resume)
+            arguments[3], arguments[4] = described, 0 if self.patches is None else self.patches.count
             self.launcher.launch(
                 self.kernels[group], slot, batch.count, arguments, self.arguments.shape[2],
                 &self.clocks[slot, group, 0, 0],
             )
         return 0
 
+    cdef int use_spare_time(self, Batch* batch) noexcept nogil:
+        """Describes mbufs for as long as there is no finished batch to deliver. Returns how many."""
+        cdef int first, end = 0
+        while self.describer is not None and end < batch.count and self.launcher.is_busy(self.awaited):
+            first, end = end, min(end + DESCRIBED_AT_ONCE, batch.count)
+            self.describer.describe(batch, first, end)
+        return end
+
     cdef int finished(self, int slot, Batch* batch) except -1 nogil:
         cdef Timer timer
         cdef int group
         if not self.launcher.finished(slot):
             return False
+        self.awaited = (slot + 1) % self.clocks.shape[0]
         for group in range(self.first, self.end):
             timer = Timer(self.busy[group], self.busy_until[group])
             self.launcher.add_time(&timer, &self.clocks[slot, group, 0, 0], batch.count)

@@ -9,6 +9,8 @@ from cpython.pythread cimport PyThread_allocate_lock, PyThread_free_lock
 cdef extern from "<sched.h>" nogil:
     int sched_yield()
 
+FRAME_BITS = 40
+
 
 cdef class Source:
     """One receive queue, used by one worker. It lends buffers and gets each of them back.
@@ -61,6 +63,14 @@ cdef class Source:
     def gpu_regions(self):
         """As `regions`, for buffers in the memory of the pipeline's GPU."""
         return []
+
+    def origins(self):
+        """The names of the files that packets come from, and a ring of marks or None. Asked before any.
+
+        Without marks, packets are numbered as they come, in the first file if there is one. A mark is
+        `file << FRAME_BITS | frame`, in the eight bytes before the position that is its packet's handle.
+        """
+        return [], None
 
     def missed(self):
         """How many packets were lost before receipt since the port opened."""

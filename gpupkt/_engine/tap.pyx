@@ -1,7 +1,14 @@
-"""Ways to look at single packets on their way through a worker."""
+"""What takes part in a batch's way through a worker, beside its stages."""
 
 
 cdef class Tap:
+    cdef int prepare(self, int slot, Batch* batch) except -1 nogil:
+        """Called once, before the stages."""
+        return 0
+
+    cdef void judged(self, int slot) noexcept nogil:
+        """Called once the stages have ended."""
+
     cdef int step(self, Batch* batch, int groups_done, bint resume) except -1 nogil:
         return 0
 

@@ -15,6 +15,6 @@ class Worker:
         control: Control,
         writes: bool,
         tracer: Tap | None,
-        diverter: Tap | None,
+        taps: list[Tap],
     ) -> None: ...
     def run(self) -> None: ...

@@ -1,5 +1,6 @@
 """The loop that serves one receive queue, without the GIL."""
 
+from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
@@ -32,7 +33,10 @@ cdef class Worker:
     cdef Source source
     cdef Executor executor
     cdef Intake intake
-    cdef Tap tracer, diverter
+    cdef Tap tracer
+    cdef list owned_taps
+    cdef size_t[::1] taps
+    cdef int inspectors  # how many of them are done with the oldest batch
     cdef Delivery delivery
     cdef Control control
     cdef size_t[::1] batches
@@ -42,14 +46,16 @@ cdef class Worker:
     cdef int oldest
     cdef int launched, judged, placed  # how many batches in flight have come so far
     cdef int64_t opened_at
-    cdef bint receiving, ended, traced
+    cdef bint receiving, ended
 
     def __init__(
         self, Source source, Executor executor, Intake intake, Delivery delivery, Control control,
-        bint writes, Tap tracer, Tap diverter,
+        bint writes, Tap tracer, list taps,
     ):
         cdef BatchStorage storage
-        self.intake, self.tracer, self.diverter = intake or Intake(), tracer or Tap(), diverter or Tap()
+        self.intake, self.tracer = intake or Intake(), tracer or Tap()
+        self.owned_taps = [self.tracer, *taps]
+        self.taps = np.array([<size_t><PyObject*>tap for tap in self.owned_taps], np.uintp)
         self.source, self.executor, self.delivery, self.control = source, executor, delivery, control
         self.slots, self.writes = len(executor.batches), writes
         self.batches = np.zeros(self.slots, np.uintp)
@@ -94,9 +100,12 @@ cdef class Worker:
     cdef int advance(self) except -1 nogil:
         """Moves the oldest batch at each step on, if it is ready."""
         cdef Batch* batch = self.batch(self.judged)
+        cdef int k
         if self.judged < self.launched and self.executor.finished(self.slot(self.judged), batch):
             if batch.mbufs:
                 self.complete(self.slot(self.judged), batch)
+            for k in range(self.taps.shape[0]):
+                (<Tap><PyObject*>self.taps[k]).judged(self.slot(self.judged))
             self.judged += 1
         if self.placed < self.judged:
             self.placed += self.intake.place(self.slot(self.placed), self.batch(self.placed))
@@ -107,12 +116,11 @@ cdef class Worker:
         return 0
 
     cdef int inspected(self) except -1 nogil:
-        cdef Batch* batch = self.batch(0)
-        if self.tracer.stepping and not self.traced:
-            self.traced = self.tracer.inspect(self.oldest, batch)
-        if not self.diverter.inspect(self.oldest, batch):
-            return False
-        self.traced = False
+        while self.inspectors < self.taps.shape[0]:
+            if not (<Tap><PyObject*>self.taps[self.inspectors]).inspect(self.oldest, self.batch(0)):
+                return False
+            self.inspectors += 1
+        self.inspectors = 0
         return True
 
     cdef int launch(self, int slot, Batch* batch, bint resume) except -1 nogil:
@@ -140,7 +148,7 @@ cdef class Worker:
         """Receives into the open batch, and launches it when it is time. Returns whether packets came."""
         cdef Batch* batch = self.batch(self.launched)
         cdef int64_t now = monotonic_ns()
-        cdef int claimed, received = 0
+        cdef int k, claimed, received = 0
         self.ended = self.ended or self.control.stopping(now)
         if not self.ended:
             claimed = self.control.claim(self.batch_size - batch.count)
@@ -160,6 +168,8 @@ cdef class Worker:
                     return True
             elif (received or self.launched) and self.slots > 1 and now - self.opened_at < FILL_NS:
                 return True
+        for k in range(self.taps.shape[0]):
+            (<Tap><PyObject*>self.taps[k]).prepare(self.slot(self.launched), batch)
         self.launched += 1
         self.launch(self.slot(self.launched - 1), batch, False)
         return True

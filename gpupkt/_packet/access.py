@@ -1,25 +1,34 @@
 """Reading and writing a packet's bytes.
 
 The first `_near` bytes are at `_head`: the packet itself on a CPU, a copy in shared memory on a GPU. The
-rest are reached one at a time, through the chain of mbufs if there is one.
+rest are reached one at a time or by `span`, through the chain of mbufs if there is one.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpupkt._compiler.primitives import load, load_head, rarely_called, store, store_head
+from gpupkt._compiler.primitives import fetch_line, load, load_head, rarely_called, store, store_head
 
 if TYPE_CHECKING:
     from gpupkt._packet import Packet
     from gpupkt._ports.base import MbufLayout
 
 CHUNK = 16  # a GPU moves a packet's head in aligned pieces of this many bytes
+LINE = 128  # and the most that it reads from the host in one request
 
 
 def pack_layout(layout: MbufLayout) -> int:
-    """The offsets needed to walk a chain, in one number."""
-    return layout.buf_addr | layout.data_off << 8 | layout.data_len << 16 | layout.next << 24
+    """The offsets needed to walk a chain and to resize it, in one number."""
+    return int.from_bytes(
+        [layout.buf_addr, layout.data_off, layout.data_len, layout.next, layout.pkt_len], "little"
+    )
+
+
+def set_lengths(mbuf: int, layout: int, headroom: int, size: int, total: int) -> None:
+    store(mbuf + (layout >> 8 & 255), 2, headroom)
+    store(mbuf + (layout >> 16 & 255), 2, size)
+    store(mbuf + (layout >> 32), 4, total)
 
 
 def segment_size(mbuf: int, layout: int) -> int:
@@ -31,16 +40,17 @@ def segment_data(mbuf: int, layout: int) -> int:
 
 
 def next_segment(mbuf: int, layout: int) -> int:
-    return load(mbuf + (layout >> 24), 8)
+    return load(mbuf + (layout >> 24 & 255), 8)
 
 
-def far_address(data: int, chain: int, layout: int, offset: int) -> int:
+def far_run(data: int, chain: int, layout: int, offset: int, most: int) -> tuple[int, int]:
+    """The address of a byte, and how many up to `most` lie together there."""
     if chain == 0:
-        return data + offset
+        return data + offset, most
     while True:
         size = segment_size(chain, layout)
         if offset < size:
-            return segment_data(chain, layout) + offset
+            return segment_data(chain, layout) + offset, min(size - offset, most)
         offset -= size
         chain = next_segment(chain, layout)
 
@@ -49,7 +59,7 @@ def read_far(head: int, near: int, data: int, chain: int, layout: int, offset: i
     rarely_called()
     value = 0
     for at in range(offset, offset + size):
-        byte = load_head(head + at, 1) if at < near else load(far_address(data, chain, layout, at), 1)
+        byte = load_head(head + at, 1) if at < near else load(far_run(data, chain, layout, at, 1)[0], 1)
         value = value << 8 | byte
     return value
 
@@ -63,7 +73,7 @@ def write_far(
         if at < near:
             store_head(head + at, 1, byte)
         else:
-            store(far_address(data, chain, layout, at), 1, byte)
+            store(far_run(data, chain, layout, at, 1)[0], 1, byte)
 
 
 def peek(pkt: Packet, offset: int, size: int) -> int:
@@ -75,6 +85,7 @@ def peek(pkt: Packet, offset: int, size: int) -> int:
 
 def poke(pkt: Packet, offset: int, size: int, value: int) -> None:
     """Writes the low `size` bytes of a value at a place known to be inside the packet."""
+    pkt._window_end = pkt._snapshot = 0
     if offset < pkt._near:
         at = pkt._data % CHUNK + offset
         pkt._dirty |= 1 << (at >> 4 & 15) | 1 << (at + size - 1 >> 4 & 15)
@@ -82,6 +93,22 @@ def poke(pkt: Packet, offset: int, size: int, value: int) -> None:
         store_head(pkt._head + offset, size, value)
     else:
         write_far(pkt._head, pkt._near, pkt._data, pkt._chain, pkt._layout, offset, size, value)
+
+
+def span(pkt: Packet, offset: int, end: int) -> tuple[int, int]:
+    """A place for `load_head` that has the first bytes of a range inside the packet, and how many.
+
+    It lasts until the next call.
+    """
+    if offset < pkt._near:
+        return pkt._head + offset, min(end, pkt._near) - offset
+    if not pkt._window_start <= offset < pkt._window_end:
+        address, size = far_run(pkt._data, pkt._chain, pkt._layout, offset, pkt._length - offset)
+        if pkt._tile:
+            size = min(size, LINE - address % LINE)
+        pkt._window = fetch_line(address, size) - offset
+        pkt._window_start, pkt._window_end = offset, offset + size
+    return pkt._window + offset, min(end, pkt._window_end) - offset
 
 
 def inside(pkt: Packet, offset: int, size: int) -> int:

@@ -22,6 +22,15 @@ class Fields:
     _chain: int  # the first mbuf, if there is more than one
     _layout: int
     _dirty: int  # a bit for each chunk of the head that was written
+    _tile: int  # the size of a GPU's copy of the head, or 0
+    _window: int  # as `_head`, for the bytes from `_window_start` to `_window_end`
+    _window_start: int
+    _window_end: int
+    # The room around them: see resize.py
+    _mbuf: int
+    _first: int  # bytes in the first mbuf
+    _floor: int
+    _ceiling: int
     # From the port
     _length: int
     _wire_length: int
@@ -35,6 +44,18 @@ class Fields:
     _reason: int
     _note: int  # for the slow path
     _counters: int
+    _exits: int  # as `_outputs`, but 0 if packets end here
+    _back: int  # the output that leads back to the input, or -1
+    # See extras.py
+    _spare: int
+    _spare_end: int
+    _snapshot: int  # a copy of the bytes as they are now, or 0
+    _journal: int
+    _stride: int
+    _journal_words: int
+    _written: int
+    _epoch: int
+    _horizon: int
     # The layers: see layers.py
     _stale: int  # they must be found again before the next stage
     _ethertype: int

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpupkt._compiler.primitives import add_to_counter, name_code, signed
+from gpupkt._compiler.primitives import name_code, payload_of, signed
 from gpupkt._packet.access import inside, layer, peek, poke
 from gpupkt._packet.checksums import (
     add_up,
@@ -16,15 +16,21 @@ from gpupkt._packet.checksums import (
     replace,
     transport_checksum_offset,
 )
+from gpupkt._packet.extras import leave_copy, real_output
 from gpupkt._packet.flow import hash_flow
-from gpupkt._packet.layers import ETHERNET, ICMP, ICMPV6, MESSAGE, NONE, TCP, UDP
+from gpupkt._packet.layers import ETHERNET, ICMP, ICMPV6, MESSAGE, NONE, TCP, UDP, locate
+from gpupkt._packet.resize import close_gap, open_gap
 from gpupkt._packet.state import Meta, State
-from gpupkt._verdict import CONSUMED, DEFERRED, MAX_NAMES, NO_REASON
+from gpupkt._packet.tally import tally
+from gpupkt._verdict import CONSUMED, DEFERRED, NO_REASON, OUTPUT_SHIFT, SENT
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from gpupkt._packet.payload import Payload
+
 ALL = 0xFFFFFFFF
+MAPPED = 0xFFFF << 32  # IPv4 among IPv6 addresses (RFC 4291, 2.5.5.2)
 
 
 class Packet(State):
@@ -54,14 +60,27 @@ class Packet(State):
         if self._reason == NO_REASON:
             self._reason, self._note = DEFERRED + name_code(self, reason), signed(value)
 
+    def send(self, output: int) -> None:
+        """As `drop`, but the packet leaves by an output, and no later stage sees it."""
+        if self._reason == NO_REASON:
+            self._reason = SENT + (real_output(self, signed(output)) << OUTPUT_SHIFT)
+
+    def reply(self) -> None:
+        """Sends the packet back by the port that it came from. No header is changed."""
+        self.send(self._back)
+
+    def copy_to(self, output: int) -> None:
+        """Sends a copy of the packet as it is now. It counts as created, and passes no later stage."""
+        leave_copy(self, signed(output))
+
     @property
     def is_stopped(self) -> bool:
-        """Whether this stage has called `drop`, `consume` or `defer`."""
+        """Whether this stage has called `drop`, `consume`, `defer`, `send` or `reply`."""
         return self._reason != NO_REASON
 
     def count(self, name: str, amount: int = 1) -> None:
         """Adds to one of this stage's counters in the report."""
-        add_to_counter(self._counters + 8 * (self._stage * MAX_NAMES + name_code(self, name)), amount)
+        tally(self, name_code(self, name), amount)
 
     @property
     def output(self) -> int:
@@ -143,6 +162,29 @@ class Packet(State):
         The transport's is left alone in a fragment, a cut-off capture or a source-routed IPv6 packet.
         """
         recompute(self)
+
+    def find_layers(self) -> None:
+        """Finds the layers again now, after raw writes. Otherwise that waits for the next stage."""
+        locate(self)
+
+    # Its length. These change no header, and drop the packet as `no_room` if its buffer forbids them.
+
+    def grow(self, offset: int, size: int) -> None:
+        """Puts `size` zeros before the byte at `offset`, which may be the packet's length."""
+        open_gap(self, signed(offset), signed(size))
+
+    def shrink(self, offset: int, size: int) -> None:
+        """Takes out `size` bytes from `offset` on."""
+        close_gap(self, signed(offset), signed(size))
+
+    @property
+    def headroom(self) -> int:
+        """One call of `grow` can add this many bytes, or `tailroom`, whichever is more."""
+        return self._data - self._floor if self._floor else 0
+
+    @property
+    def tailroom(self) -> int:
+        return max(self._ceiling - self._data - self._length, 0) if self._chain == 0 else 0
 
     # Ethernet and VLAN
 
@@ -289,6 +331,15 @@ class Packet(State):
         """32 bits from the addresses and, unless this is a fragment, the protocol and TCP or UDP ports."""
         return hash_flow(self)
 
+    @property
+    def src_ip(self) -> tuple[int, int]:
+        """The source in either version, as `src6` gives it: IPv4 is ::ffff:a.b.c.d."""
+        return (0, MAPPED | self.src) if self.is_ipv4 else self.src6
+
+    @property
+    def dst_ip(self) -> tuple[int, int]:
+        return (0, MAPPED | self.dst) if self.is_ipv4 else self.dst6
+
     # IPv4
 
     @property
@@ -393,6 +444,10 @@ class Packet(State):
         """The captured bytes of the payload, without padding."""
         end = self._length if self._link_type == MESSAGE else min(self._length, self._end)
         return max(0, end - self.payload_offset)
+
+    @property
+    def payload(self) -> Payload:
+        return payload_of(self)
 
     @property
     def sport(self) -> int:
@@ -510,4 +565,5 @@ FIELDS = {name: member for name, member in vars(Packet).items() if isinstance(me
 METHODS = {name: member for name, member in vars(Packet).items() if callable(member)}
 # A program that mentions none of these cannot change a packet's bytes.
 WRITING_FIELDS = {name for name, field in FIELDS.items() if field.fset} - {"output"}
-WRITING_METHODS = {"set_u8", "set_u16", "set_u32", "set_u64", "update_checksums"}
+RESIZING = {"grow", "shrink", "headroom", "tailroom"}
+WRITING_METHODS = {"set_u8", "set_u16", "set_u32", "set_u64", "update_checksums", *RESIZING}

@@ -27,6 +27,7 @@ class MbufLayout(NamedTuple):
     external: int  # likewise, the bit of an external buffer alone
     shinfo: int
     shinfo_refcnt: int  # an offset in what `shinfo` points to
+    buf_len: int
 
 
 @dataclass(frozen=True)

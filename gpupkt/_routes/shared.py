@@ -16,6 +16,8 @@ from gpupkt._table import Table
 class Shared(Table):
     """The table itself is read-only, so that no GPU's copy is ever newer than `array`."""
 
+    _takes_patches = True
+
     def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         self.array: NDArray[Any] = np.zeros(shape, dtype)  # pages that are never written take no memory
         view = self.array.view()

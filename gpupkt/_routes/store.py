@@ -13,6 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpupkt._checks import whole
+from gpupkt._compiler.geometry import PATCHES
 from gpupkt._errors import InputError, RunError
 from gpupkt._routes import trie
 from gpupkt._routes.flight import InFlight
@@ -145,7 +146,7 @@ class Store:
                 made, changed = self._trie.made, self._trie.changed
                 if self.entries._mirrors:
                     nodes = joined([(node, node + trie.NODE_ENTRIES) for node in made], 0)
-                    self.entries.send([*nodes, *joined(changed, ONE_COPY)])
+                    self.entries.send([*nodes, *joined(changed, ONE_COPY * (len(changed) > PATCHES))])
                 self._trie.made, self._trie.changed = [], []
 
     def _outwait_readers(self) -> bool:

@@ -149,7 +149,7 @@ def kind_of(annotation: Any, compiled: bool = False, within: tuple[type, ...] = 
     if origin in (typing.Union, types.UnionType):
         return union([inner(each) for each in arguments])
     if origin is typing.Annotated:
-        return inner(arguments[0])
+        return TEXT if arguments[1] is str else inner(arguments[0])
     if origin is typing.Literal:
         return _choice({str(each): each for each in arguments})
     if compiled and origin is int:

@@ -27,7 +27,7 @@ from gpupkt._yaml.node import Node, check_keys
 class Parameters:
     """Those of `target` after the first `skip`, of which some may be `filled` in already.
 
-    A library stage's `path` is a file that it writes.
+    A library stage's `path`, and the `to` of records, is a file that is written.
     """
 
     def __init__(
@@ -53,6 +53,8 @@ class Parameters:
             kind = kind_of(_type_of(each, target), compiled, within)
             if each.name == "path" and not within and target.__module__.startswith("gpupkt."):
                 kind = union([NULL, WRITTEN_PATH]) if each.default is None else WRITTEN_PATH
+            elif each.name == "to" and target.__module__.startswith("gpupkt."):
+                kind = union([NULL, WRITTEN_PATH])
             if each.kind is each.VAR_KEYWORD:
                 self._others = kind
             elif each.name in self._declared:

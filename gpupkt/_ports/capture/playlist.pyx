@@ -8,6 +8,7 @@ from gpupkt._engine.port cimport END, Source
 from gpupkt._ports.capture.reader cimport Reader
 from gpupkt._ports.capture.tape cimport Tape
 
+from gpupkt._engine.port import FRAME_BITS
 from gpupkt._errors import InputError
 
 cdef enum:
@@ -20,10 +21,11 @@ cdef class Lane(BatchStorage):
 
     cdef Reader reader
     cdef int next
+    cdef uint64_t mark  # of the latest that was passed on
 
-    def __init__(self, Reader reader):
+    def __init__(self, Reader reader, file):
         super().__init__(READ_AHEAD)
-        self.reader = reader
+        self.reader, self.mark = reader, file << FRAME_BITS
 
     cdef bint ready(self) noexcept nogil:
         """Whether there is a packet at `next`, after reading on if need be."""
@@ -51,7 +53,7 @@ cdef class Playlist(Tape):
 
     def __init__(self, shelf, uint64_t loops, int64_t delay, size_t in_flight):
         super().__init__(loops, delay, in_flight)
-        self.shelf, self.owned = shelf, []
+        self.shelf, self.owned, self.names = shelf, [], [file.path for file in shelf.files]
         shelf.rewind()
         self.take_stock()
 
@@ -66,10 +68,11 @@ cdef class Playlist(Tape):
                 if held.time[i] <= self.due:
                     if not self.lend(
                         batch, held.data[i], held.length[i], held.wire_length[i], held.time[i],
-                        held.link_type[i],
+                        held.link_type[i], (<Lane>lane).mark + 1,
                     ):
                         break
                     (<Lane>lane).next = i + 1
+                    (<Lane>lane).mark = (<Lane>lane).mark + 1
                     continue
             # Changing files can raise, which stops the run, so the open batch goes first.
             if batch.count or (self.awaited and not (<Lane>self.awaited).reader.exhausted()):
@@ -107,7 +110,7 @@ cdef class Playlist(Tape):
         elif self.count == MAX_LANES:
             raise InputError(f"at most {MAX_LANES:,} files of a merge can overlap in time")
         elif (reader := self.shelf.take()) is not None:
-            self.owned.append(Lane(reader))
+            self.owned.append(Lane(reader, self.shelf.taken - 1))
         elif not self.count and self.next_pass():
             self.shelf.rewind()
         self.take_stock()

@@ -115,5 +115,8 @@ cdef class Reader(Source):
     def regions(self):
         return [self.window.memory.region]
 
+    def origins(self):
+        return [self.stream.name], None
+
     def progress(self):
         return self.stream.progress(self.window.total)

@@ -1,7 +1,7 @@
 """Plays packets that were all read into memory before the run."""
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
@@ -11,6 +11,7 @@ from gpupkt._ports.capture.tape cimport Tape
 
 cdef struct Entry:  # the packet's bytes follow it
     int64_t time
+    uint64_t mark
     uint32_t length
     uint32_t wire_length
     uint16_t link_type
@@ -32,6 +33,8 @@ cdef class Recording(Tape):
         cdef BatchStorage storage = BatchStorage(256)
         cdef Batch* batch = &storage.batch
         cdef int got = 0, i
+        cdef uint64_t mark = 0
+        self.names, marks = source.origins()
         while got != END:
             PyErr_CheckSignals()
             batch.count = 0
@@ -40,11 +43,12 @@ cdef class Recording(Tape):
                 if got == 0:
                     source.idle()
             for i in range(batch.count):
-                self.add(batch, i, most)
+                mark = mark + 1 if marks is None else (<Tape>source).mark_at(batch.handle[i])[0]
+                self.add(batch, i, mark, most)
             if batch.count:
                 source.release(batch)
 
-    cdef int add(self, Batch* batch, int i, size_t most) except -1:
+    cdef int add(self, Batch* batch, int i, uint64_t mark, size_t most) except -1:
         cdef size_t end = self.size + entry_size(batch.length[i])
         cdef void* grown
         if end > self.capacity:
@@ -53,7 +57,7 @@ cdef class Recording(Tape):
                 raise MemoryError
             self.store, self.capacity = <uint8_t*>grown, min(2 * end, most)
         cdef Entry* entry = <Entry*>(self.store + self.size)
-        entry[0] = Entry(batch.time[i], batch.length[i], batch.wire_length[i], batch.link_type[i])
+        entry[0] = Entry(batch.time[i], mark, batch.length[i], batch.wire_length[i], batch.link_type[i])
         memcpy(entry + 1, batch.data[i], entry.length)
         self.size = end
         return 0
@@ -68,7 +72,8 @@ cdef class Recording(Tape):
                 continue
             entry = <Entry*>(self.store + self.at)
             if not self.lend(
-                batch, <uint8_t*>(entry + 1), entry.length, entry.wire_length, entry.time, entry.link_type
+                batch, <uint8_t*>(entry + 1), entry.length, entry.wire_length, entry.time, entry.link_type,
+                entry.mark,
             ):
                 break
             self.at += entry_size(entry.length)

@@ -87,6 +87,11 @@ class Shelf:
                 return reader
         return None
 
+    @property
+    def taken(self) -> int:
+        """How many of `files` this pass has opened or skipped."""
+        return len(self.files) - len(self._waiting)
+
     def put_away(self, reader: Reader) -> None:
         """Closes a file that has no more packets, and reports it if it ended badly."""
         file, cleanup = self._open.pop(reader)

@@ -14,10 +14,13 @@ cdef class Tape(Source):
     cdef int64_t first_time, latest_time  # of this pass, before the shift
     cdef bint empty  # this pass has lent nothing yet
     cdef bint ended
+    cdef list names  # of its files
+    cdef bint marks  # each copy is followed by its mark, as `Source.origins` describes
 
     cdef bint lend(
         self, Batch* batch, const uint8_t* data, uint32_t length, uint32_t wire_length, int64_t time,
-        uint16_t link_type,
+        uint16_t link_type, uint64_t mark,
     ) noexcept nogil
+    cdef uint64_t* mark_at(self, uint64_t handle) noexcept nogil
     cdef bint next_pass(self) noexcept nogil
     cdef tuple overall(self, done, total)

@@ -30,19 +30,24 @@ cdef class Tape(Source):
 
     cdef bint lend(
         self, Batch* batch, const uint8_t* data, uint32_t length, uint32_t wire_length, int64_t time,
-        uint16_t link_type,
+        uint16_t link_type, uint64_t mark,
     ) noexcept nogil:
         """Appends a copy of a packet. False while there is no room."""
-        cdef uint8_t* copy = self.arena.take(length)
+        cdef uint8_t* copy = self.arena.take(length + 8 * self.marks)
         if not copy:
             return False
         memcpy(copy, data, length)
+        if self.marks:
+            self.mark_at(self.arena.head)[0] = mark
         if self.empty:
             self.first_time, self.latest_time, self.empty = time, time, False
         self.latest_time = max(self.latest_time, time)
         time = capped(<int128>time + <int128>self.shift)
         append(batch, self.arena.head, copy, length, wire_length, time, link_type)
         return True
+
+    cdef uint64_t* mark_at(self, uint64_t handle) noexcept nogil:
+        return <uint64_t*>(self.arena.base + (handle - 8) % self.arena.size)
 
     cdef bint next_pass(self) noexcept nogil:
         """Called at the end of a pass. Returns whether there is another."""
@@ -61,6 +66,10 @@ cdef class Tape(Source):
     cdef int release(self, Batch* batch) except -1 nogil:
         self.arena.give_back(batch.handle[batch.count - 1])
         return 0
+
+    def origins(self):
+        self.marks = True
+        return self.names, self.arena
 
     def regions(self):
         return [self.arena.region]

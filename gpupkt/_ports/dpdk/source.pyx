@@ -41,6 +41,7 @@ LAYOUT = MbufLayout(
     external=<int64_t>RTE_MBUF_F_EXTERNAL,
     shinfo=<char*>&sample.shinfo - <char*>&sample,
     shinfo_refcnt=<char*>&sample_info.refcnt - <char*>&sample_info,
+    buf_len=<char*>&sample.buf_len - <char*>&sample,
 )
 
 

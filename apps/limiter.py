@@ -1,0 +1,23 @@
+"""A limit on each source's rate: the program behind `gpupkt limit`."""
+
+import re
+import sys
+from typing import Any
+
+import gpupkt
+from gpupkt.kernels import RateLimit
+
+
+def build(
+    limit: RateLimit, source: str, output: str, device: str = "auto", **settings: Any
+) -> gpupkt.Pipeline:
+    """A batch from a capture can span minutes, so "auto" takes it in order, on the CPU."""
+    if device == "auto" and not re.match(r"[a-z]+:", source):
+        device = "cpu"
+    return gpupkt.Pipeline(source, [limit], output, device=device, **settings)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 4:
+        sys.exit("usage: limiter.py PACKETS_A_SECOND IN OUT")
+    print(build(RateLimit(pps=float(sys.argv[1])), sys.argv[2], sys.argv[3]).run())

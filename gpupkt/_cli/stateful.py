@@ -1,0 +1,115 @@
+"""The commands whose stages remember and search: `flows`, `nat`, `limit` and `search`."""
+
+import itertools
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from gpupkt._cli.commands import In, Out, app, find_app
+from gpupkt._cli.files import writes_stdout
+from gpupkt._cli.interfaces import InterfaceOptions
+from gpupkt._cli.options import RunOptions, with_options
+from gpupkt._cli.running import run
+from gpupkt._errors import InputError
+from gpupkt._patterns import Patterns
+from gpupkt._patterns.text import read_lines, unescaped
+from gpupkt._routes.files import text_pieces
+
+_STANDARD = Path("-")
+
+
+@app.command()
+@with_options
+def flows(
+    source: In,
+    csv: Annotated[
+        Path | None, Argument(metavar="[OUT.csv]", help="Gets every flow; - is standard output.")
+    ] = None,
+    *,
+    idle: Annotated[
+        float | None, Option(metavar="SECONDS", help="End a flow that is silent so long.")
+    ] = None,
+    limit: Annotated[int, Option(metavar="N", help="The most flows at once.")] = 1 << 20,
+    options: RunOptions,
+) -> None:
+    """Count each flow's packets and bytes, and show the largest."""
+    module = find_app("accounting")
+    counter = module.CountFlows(csv or (idle and "/dev/null"), limit=limit, idle=idle)
+
+    def annex() -> tuple[str, dict[str, int]]:
+        return module.largest(counter.flows), {"flows": len(counter.flows) + counter.flows.expiries}
+
+    run(partial(module.build, counter, source), options, [source], *_written(csv), annex=annex)
+
+
+@app.command()
+@with_options
+def nat(
+    inside: Annotated[str, Argument(metavar="INSIDE", help="The port of the hosts to hide: dev 0.")],
+    outside: Annotated[str, Argument(metavar="OUTSIDE", help="The port that they appear on: dev 1.")],
+    own: InterfaceOptions,
+    *,
+    via: Annotated[str | None, Option(metavar="ADDRESS", help="The next router outside.")] = None,
+    idle: Annotated[float, Option(metavar="SECONDS", help="Keep an unused port so long.")] = 600,
+    options: RunOptions,
+) -> None:
+    """Be a gateway that hides the inside's IPv4 hosts behind its outside address."""
+    build = partial(find_app("nat").build, inside, outside, own.interfaces(), via, idle)
+    run(build, options, [inside, outside], [inside, outside])
+
+
+@app.command("limit")
+@with_options
+def limit_sources(
+    source: In,
+    output: Out,
+    *,
+    pps: Annotated[float | None, Option(metavar="N", help="Packets a second from each source.")] = None,
+    mbps: Annotated[float | None, Option(metavar="N", help="Or megabits a second.")] = None,
+    burst: Annotated[int | None, Option(metavar="N", help="Packets or bytes; by default a second's.")] = None,
+    limit: Annotated[int, Option(metavar="N", help="The most sources at once.")] = 1 << 20,
+    options: RunOptions,
+) -> None:
+    """Drop what each IPv4 address or IPv6 /64 sends beyond a rate."""
+    module = find_app("limiter")
+    stage = module.RateLimit(pps=pps, mbps=mbps, burst=burst, limit=limit)
+    run(partial(module.build, stage, source, output), options, [source], [output])
+
+
+@app.command()
+@with_options
+def search(
+    source: In,
+    output: Annotated[str | None, Argument(metavar="[OUT]", help="Gets the packets that match.")] = None,
+    *,
+    pattern: Annotated[
+        list[str] | None, Option("-e", "--pattern", metavar="TEXT", help=r"May have \xNN. Repeat it.")
+    ] = None,
+    patterns: Annotated[Path | None, Option("-f", "--patterns", metavar="FILE", help="One a line.")] = None,
+    ignore_case: Annotated[bool, Option("-i", "--ignore-case", help="Let A to Z match a to z.")] = False,
+    csv: Annotated[
+        Path, Option(metavar="FILE", readable=False, help="Gets a row for each match; - is standard output.")
+    ] = _STANDARD,
+    per_packet: Annotated[int, Option(metavar="N", help="The most rows for one packet.")] = 64,
+    options: RunOptions,
+) -> None:
+    """List each place in the packets' payloads that has one of many patterns."""
+    module, wanted = find_app("search"), [*map(unescaped, pattern or ())]
+    from_file = read_lines(text_pieces(patterns), str(patterns)) if patterns else ()
+    stage = module.matcher(
+        Patterns(itertools.chain(wanted, from_file), ignore_case=ignore_case), csv, per_packet
+    )
+    ports, _, files = _written(csv)
+    if ports and output is not None and writes_stdout([output]):
+        raise InputError(
+            "the packets and the matches cannot both go to standard output: name a file with --csv"
+        )
+    build = partial(module.build, stage, source, output)
+    run(build, options, [source], [*ports, *filter(None, [output])], [*filter(None, [patterns])], files)
+
+
+def _written(csv: Path | None) -> tuple[list[str], list[Path], list[Path]]:
+    """A CSV file among `run`'s outputs, reads and writes. On standard output it counts as a port."""
+    return (["-"], [], []) if csv == _STANDARD else ([], [], [csv] if csv else [])

@@ -1,0 +1,8 @@
+from gpupkt._engine.memory import Memory
+
+class PatchRing:
+    memory: Memory
+    count: int
+    @property
+    def pending(self) -> int: ...
+    def append(self, parts: list[tuple[int, int, int]]) -> bool: ...

@@ -1,0 +1,8 @@
+# The rows of `Launch.rooms`. Each has an address for every packet.
+cdef enum:
+    FLOOR  # the bounds within which the packet may grow, unless an mbuf gives them
+    CEILING
+    SPARE  # where its next copy goes
+    SPARE_END
+    SPARE_START
+    ROWS

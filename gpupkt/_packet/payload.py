@@ -1,0 +1,97 @@
+"""`Payload`, a view of the bytes after a packet's headers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gpupkt._compiler.primitives import load_head, packet_of
+from gpupkt._packet.access import span
+from gpupkt._packet.layers import ICMP, ICMPV6, MESSAGE, NONE, TCP, UDP
+
+if TYPE_CHECKING:
+    from gpupkt._packet import Packet
+
+
+def extent(pkt: Packet) -> tuple[int, int]:
+    """Where the payload starts and ends in the packet."""
+    if pkt._link_type == MESSAGE:
+        return 0, pkt._length
+    end = min(pkt._length, pkt._end)
+    if pkt._transport != NONE:
+        return min(pkt.payload_offset, end), end
+    cut_off = pkt._proto in (TCP, UDP, ICMP if pkt._version == 4 else ICMPV6) and pkt._fragment & 0x1FFF == 0
+    return end if cut_off else min(pkt._l4, end), end
+
+
+def byte_at(pkt: Packet, at: int) -> int:
+    return load_head(span(pkt, at, at + 1)[0], 1)
+
+
+def number(pkt: Packet, offset: int, size: int) -> int:
+    start, end = extent(pkt)
+    if not 0 <= offset <= end - start - size:
+        raise IndexError("outside the payload")
+    value = 0
+    for at in range(start + offset, start + offset + size):
+        value = value << 8 | byte_at(pkt, at)
+    return value
+
+
+def search(pkt: Packet, wanted: bytes, first: int, last: int) -> int:
+    """The lowest offset in a range at which the payload has some bytes, or -1."""
+    start, end = extent(pkt)
+    if first < 0:
+        raise IndexError("outside the payload")
+    for offset in range(first, min(last, end - start - len(wanted)) + 1):
+        same = 0
+        while same < len(wanted) and byte_at(pkt, start + offset + same) == wanted[same]:
+            same += 1
+        if same == len(wanted):
+            return offset
+    return -1
+
+
+class Payload:
+    """The captured bytes after the TCP, UDP or ICMP header, without the frame's padding.
+
+    In a later fragment or another IP protocol they follow the IP header, and a message is all payload.
+    Anything else has none. Offsets count from its start, and none may be negative.
+    """
+
+    __slots__ = ("_pkt",)
+
+    def __init__(self, pkt: Packet) -> None:
+        self._pkt = pkt
+
+    def __len__(self) -> int:
+        start, end = extent(packet_of(self))
+        return end - start
+
+    def __getitem__(self, offset: int) -> int:
+        return number(packet_of(self), offset, 1)
+
+    def __iter__(self) -> Iterator[int]:
+        return (self[offset] for offset in range(len(self)))
+
+    def __contains__(self, wanted: bytes) -> bool:
+        return search(packet_of(self), wanted, 0, len(self)) >= 0
+
+    def __repr__(self) -> str:
+        return f"<Payload {bytes(iter(self))!r}>"
+
+    def u16(self, offset: int) -> int:
+        return number(packet_of(self), offset, 2)
+
+    def u32(self, offset: int) -> int:
+        return number(packet_of(self), offset, 4)
+
+    def startswith(self, wanted: bytes) -> bool:
+        return search(packet_of(self), wanted, 0, 0) == 0
+
+    def find(self, wanted: bytes, start: int = 0) -> int:
+        """The offset of the first place that has these bytes, or -1."""
+        return search(packet_of(self), wanted, start, len(self))
+
+
+PAYLOAD_METHODS = {name: getattr(Payload, name) for name in ("u16", "u32", "startswith", "find")}

@@ -1,0 +1,20 @@
+from cpython.pythread cimport PyThread_type_lock
+from libc.stdint cimport int64_t
+
+
+cdef class RowQueue:
+    cdef PyThread_type_lock lock
+    cdef int64_t* words
+    cdef readonly size_t width
+    cdef readonly size_t count
+    cdef size_t room
+    cdef public size_t capacity
+    cdef public bint awaited  # somebody will take rows, so a file should wait for room
+    cdef readonly int64_t lost
+
+    cdef bint put(self, const int64_t* words, size_t stride, const int64_t* origin, bint bounded) noexcept nogil
+    cdef void lose(self, int64_t count) noexcept nogil
+
+
+cdef enum:
+    ORIGIN_WORDS = 3  # the time, the frame's number, and the input below the file

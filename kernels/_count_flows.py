@@ -1,0 +1,47 @@
+"""The stage that keeps each flow's totals."""
+
+import os
+from collections.abc import Callable
+
+from gpupkt import FlowTable, Packet, Setup, Stage
+
+
+class CountFlows(Stage):
+    """Counts the packets and the bytes on the wire of each direction of each flow, in `flows`.
+
+    A flow is its addresses, protocol and ports, which are 0 unless it shows a TCP or UDP header. Every packet
+    passes. Those in no flow are counted as `not_ip`, or as `flows_refused` while the table is full.
+
+    Args:
+        path: A CSV file that gets each flow when it has ended, and the rest when the run does.
+        limit: The most flows.
+        idle: The seconds after which a silent flow has ended. With no `path`, it moves to `flows.expired`.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, *, limit: int = 1 << 20, idle: float | None = None
+    ) -> None:
+        self.flows = FlowTable(
+            {"src": "ip", "dst": "ip", "proto": "u1", "sport": "u2", "dport": "u2"},
+            {"packets": int, "bytes": int, "first_seen": "time"},
+            limit=limit,
+            idle=idle,
+            keep_expired=idle is not None,
+            to=path,
+        )
+
+    def build(self, setup: Setup) -> Callable[[Packet], None]:
+        flows = self.flows
+
+        def count(pkt: Packet) -> None:
+            if not pkt.is_ip:
+                return pkt.count("not_ip")
+            sport, dport = (pkt.sport, pkt.dport) if pkt.is_tcp or pkt.is_udp else (0, 0)
+            flow, _ = flows.insert(pkt, (pkt.src_ip, pkt.dst_ip, pkt.proto, sport, dport), (0, 0, pkt.time))
+            if flow >= 0:
+                flows.values.packets.add(flow, 1)
+                flows.values.bytes.add(flow, pkt.wire_length)
+                if pkt.time < flows.values.first_seen[flow]:  # packets are handled in parallel
+                    flows.values.first_seen.minimum(flow, pkt.time)
+
+        return count
