@@ -282,3 +282,23 @@ def test_a_bug_on_the_python_device_reaches_the_caller():
     with pytest.raises(AttributeError, match="tll") as caught:
         through(numbered(100), [buggy], "python")
     assert caught.traceback[-1].name == "buggy"
+
+
+MODE, MODES = "fast", ("fast", "safe")
+
+
+def test_strings_from_outside_compare_with_literals(device):
+    inner = "safe"
+
+    def stage(pkt):
+        if MODE == "fast":
+            pkt.count("equal")
+        if inner != "safe":
+            pkt.count("unequal")
+        if MODE in {"slow", "fast"}:
+            pkt.count("in a set")
+        if "safe" in MODES:
+            pkt.count("in a tuple")
+
+    report = gpupkt.Pipeline([bytes(60)], [stage], device=device).run()
+    assert report.stages[0].counters == {"equal": 1, "in a set": 1, "in a tuple": 1}

@@ -41,6 +41,7 @@ from gpupkt._verdict import SKIP, UNREGISTERED
 CHUNKS = HEAD // CHUNK
 OWNERS = WARP // CHUNKS  # packets that a warp serves in one turn
 CACHE_LINE = 64
+WIDE = not __import__("os").environ.get("X_NARROW")
 ADDRESS = (1 << 48) - 1
 
 
@@ -85,7 +86,12 @@ def write_back(address: int, size: int, dirty: int) -> None:
         start, packed = shuffle(address, owner(turn)), shuffle(size << 16 | dirty, owner(turn))
         end, part, tile = start + (packed >> 16), thread_index() % CHUNKS, chunk_in_tile(turn)
         chunk = (start & -CHUNK) + part * CHUNK
-        if packed >> part & 1 == 0:
+        line = chunk & -CACHE_LINE
+        if WIDE and start <= line <= end - CACHE_LINE:  # the host takes a whole line faster than part of one
+            changed = packed >> part - (chunk - line) // CHUNK & 15
+        else:
+            changed = packed >> part & 1
+        if not changed:
             continue
         if start <= chunk <= end - CHUNK:
             words = (

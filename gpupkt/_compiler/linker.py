@@ -50,11 +50,16 @@ class Linker:
         return node
 
     def _function(self, node: reach.Function) -> Any:
+        named = node.variables | dict(zip(node.function.__code__.co_freevars, node.cells, strict=True))
+        # Numba decides comparisons of constants before the rewriting pass, so until then these stay as text.
+        late = {name: self.link(item) for name, item in named.items() if _has_text(item)}
+        early = {name: item.original if name in late else self.link(item) for name, item in named.items()}
+        literals = {key: self.link(item) for key, item in node.literals.items()}
         function = clone(
             node.function,
-            {name: self.link(item) for name, item in node.variables.items()},
-            [self.link(item) for item in node.cells],
-            Rules({key: self.link(item) for key, item in node.literals.items()}, self._names.values),
+            {name: early[name] for name in node.variables},
+            [early[name] for name in node.function.__code__.co_freevars],
+            Rules(literals, self._names.values, late),
         )
         function.__defaults__ = tuple(self.link(item) for item in node.defaults) or None
         dispatcher = self._target.jit(function)
@@ -62,3 +67,7 @@ class Linker:
         typer = dispatcher.get_call_template
         dispatcher.get_call_template = functools.partial(diagnostics.explained, node.function, typer)
         return dispatcher
+
+
+def _has_text(node: reach.Node) -> bool:
+    return any(map(_has_text, node.items)) if isinstance(node, reach.Sequence) else isinstance(node, reach.Text)

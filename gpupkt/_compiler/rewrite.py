@@ -35,6 +35,7 @@ class Rules(NamedTuple):
 
     literals: dict[str, Any]  # replacements, by literal_key
     values: dict[str, int]  # the slots of the names under pkt.meta
+    variables: dict[str, Any]  # replacements for globals and closures, by name
     internal: bool = False  # gpupkt's own code, which may use a packet's private fields
 
 
@@ -109,7 +110,7 @@ class Rewriter:
             if self.usable("this literal", linked) != value.value:
                 return ir.Global("literal", linked, self.loc)
         elif isinstance(value, ir.Global | ir.FreeVar):
-            self.usable(repr(value.name), value.value)
+            value.value = self.usable(repr(value.name), self.rules.variables.get(value.name, value.value))
         elif isinstance(value, ir.Expr):
             if value.op in ("binop", "inplace_binop"):
                 op = self.target.operators.get(value.fn if value.op == "binop" else value.immutable_fn)

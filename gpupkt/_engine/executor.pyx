@@ -96,6 +96,7 @@ cdef class CudaExecutor(Executor):
     cdef object grow
     cdef Describer describer
     cdef PatchRing patches
+    cdef bint always
     cdef int awaited  # the slot that is to finish next
     cdef size_t[::1] kernels
     cdef int64_t[:, :, :, ::1] clocks  # by slot, group and warp: when it began and ended
@@ -107,6 +108,7 @@ cdef class CudaExecutor(Executor):
     ):
         super().__init__(batches, arguments)
         self.describer, self.patches = describer, patches
+        self.always = bool(__import__("os").environ.get("X_ALWAYS"))
         self.launcher, self.grow, self.clocks = launcher, grow, clocks
         self.kernels = np.array(kernels, np.uintp)
         self.busy_until = np.zeros(self.groups, np.int64)
@@ -126,7 +128,7 @@ cdef class CudaExecutor(Executor):
     cdef int use_spare_time(self, Batch* batch) noexcept nogil:
         """Describes mbufs for as long as there is no finished batch to deliver. Returns how many."""
         cdef int first, end = 0
-        while self.describer is not None and end < batch.count and self.launcher.is_busy(self.awaited):
+        while self.describer is not None and end < batch.count and (self.always or self.launcher.is_busy(self.awaited)):
             first, end = end, min(end + DESCRIBED_AT_ONCE, batch.count)
             self.describer.describe(batch, first, end)
         return end
