@@ -11,6 +11,7 @@ from gpupkt._errors import InputError
 from gpupkt._ports.base import Use
 from gpupkt._ports.dpdk.common import MbufPort
 from gpupkt._ports.dpdk.losses import Losses
+from gpupkt._ports.dpdk.reach import past_reach, within_reach
 from gpupkt._ports.dpdk.source import CaptureSource, MbufSource
 from gpupkt._ports.flows import flow_rules
 from gpupkt._ports.options import Options
@@ -18,6 +19,7 @@ from gpupkt.dpdk import _eal, _ethernet
 from gpupkt.dpdk._devargs import Devargs
 from gpupkt.dpdk._drivers import check_data_room, check_receives_to_gpu, driver_named
 from gpupkt.dpdk._ethernet import SPARE_MBUFS, EthernetPort
+from gpupkt.dpdk._footprint import bytes_each
 from gpupkt.dpdk._mempool import MAX_SIZE, Mempool
 from gpupkt.dpdk._placement import Placement
 from gpupkt.dpdk._queue import Queue
@@ -71,6 +73,7 @@ class DevicePort(MbufPort):
         if self._rules and not device._isolated and not any(rule.catch_all for rule in self._rules):
             self._warnings.append(f"{self.name} cannot shut out the packets that match no flow rule")
         self._sources = [self._source(device, queue, use) for queue in device._queues if use.receive]
+        self._check_reach(use)
         self._sinks = []
         if use.send:
             self._map_inputs(device, use)
@@ -123,7 +126,7 @@ class DevicePort(MbufPort):
             size, placement = 1, Placement()  # the driver insists on a pool, and never uses it
         else:
             queued = not (self._devargs.is_of("null") or self._devargs.is_of("pcap"))
-            size = (use.in_flight if use.receive else 0) + 2 * descriptors * queued + SPARE_MBUFS + MARGIN
+            size = self._default_pool_size(use, 2 * descriptors * queued + SPARE_MBUFS + MARGIN)
             if placement.on_gpu and self._devargs.is_of("pcap"):  # before the driver empties its output file
                 check_receives_to_gpu("net_pcap", self._devargs)
         with ExitStack() as unless_added:
@@ -145,6 +148,22 @@ class DevicePort(MbufPort):
             unless_added.pop_all()
         _ethernet.make_transient(device)
         return device
+
+    def _default_pool_size(self, use: Use, kept: int) -> int:
+        if not use.receive:
+            return kept
+        if use.gpu is None:
+            return kept + use.in_flight
+        pools = sum(port._new_queues for port in _devices(use) if not port._devargs.is_of("ring"))
+        return within_reach(use.in_flight, kept, bytes_each(self._data_room, self._placement), pools)
+
+    def _check_reach(self, use: Use) -> None:
+        """Inputs open in order, so the last device speaks for them all."""
+        ports = _devices(use)
+        if use.gpu is not None and ports[-1:] == [self]:
+            devices = [port._device for port in ports if port._device and _allocates(port._device)]
+            if warning := past_reach(queue.pool for device in devices for queue in device._queues):
+                self._warnings.append(warning)
 
     def _check_files(self, use: Use) -> None:
         """The pcap driver empties its output file as soon as it is added, and ignores a missing side."""
@@ -184,6 +203,10 @@ class DevicePort(MbufPort):
         supply = self._supply(self._placement.on_host)
         kind = CaptureSource if ends else MbufSource
         return kind(queue, supply, use, self._warnings, lendable, pool._placement.on_gpu)
+
+
+def _devices(use: Use) -> list[DevicePort]:
+    return [port for port in use.inputs if isinstance(port, DevicePort)]
 
 
 def _allocates(device: EthernetPort) -> bool:

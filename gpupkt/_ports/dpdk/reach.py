@@ -1,0 +1,29 @@
+"""Keeps receive pools within the host memory whose addresses a GPU translates quickly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from gpupkt.dpdk._footprint import pool_bytes
+from gpupkt.dpdk._mempool import Mempool
+
+REACH = 256 << 20  # bytes; `gpupkt bench pool` finds it for a machine
+LEAST_IN_FLIGHT = 4096  # a GPU needs large batches too
+
+
+def within_reach(in_flight: int, kept: int, bytes_each: int, pools: int) -> int:
+    """The size of each of so many pools, of which `kept` mbufs are never in flight."""
+    return kept + min(in_flight, max(REACH // pools // bytes_each - kept, LEAST_IN_FLIGHT))
+
+
+def past_reach(pools: Iterable[Mempool]) -> str | None:
+    """A warning, if the pools together are too large."""
+    pools = set(pools)
+    size, mbufs = sum(map(pool_bytes, pools)), sum(pool.size for pool in pools)
+    if size <= REACH:
+        return None
+    return (
+        f"the receive pools take {size >> 20:,} MiB of host memory, and past about {REACH >> 20:,} MiB a GPU "
+        f"can be many times slower: keep them to {mbufs * REACH // size:,} mbufs in all with the `pool` "
+        "option, or lower `data_room`. `gpupkt bench pool` finds this machine's limit"
+    )
