@@ -72,6 +72,13 @@ class Gpu:
         with contextlib.suppress(RunError):
             self.call(name, handle)
 
+    def attribute(self, number: int) -> int:
+        device = self._get(ctypes.c_int, "cuDeviceGet", self.ordinal)
+        return self._get(ctypes.c_int, "cuDeviceGetAttribute", number, device)
+
+    def free_bytes(self) -> int:
+        return self.create("cuMemGetInfo_v2", ctypes.byref(ctypes.c_size_t()))
+
     def create_stream(self) -> int:
         return self.create("cuStreamCreate", STREAM_NON_BLOCKING)
 

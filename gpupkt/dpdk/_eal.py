@@ -96,13 +96,14 @@ def start_for(device: Devargs) -> None:
         )
 
 
+def is_ours_to_start() -> bool:
+    """Whether EAL has yet to start, and the user has given it no flags."""
+    return _flags is None and _from_environment() is None
+
+
 def start_with_huge_pages() -> None:
     with control:
-        if (
-            _flags is None
-            and _from_environment() is None
-            and not (free_huge_megabytes() or _wished_primary())
-        ):
+        if is_ours_to_start() and not (free_huge_megabytes() or _wished_primary()):
             raise InputError(f"it {NO_HUGE_PAGES}")
         _start_granting(Wish(huge_pages=True))
     if not _runtime.has_huge_pages():

@@ -25,7 +25,9 @@ _RESTRAINTS = {
 }
 
 
-def default_flags(pci: Collection[Devargs], huge: bool, primary: str | None) -> list[str]:
+def default_flags(
+    pci: Collection[Devargs], huge: bool, primary: str | None, megabytes: int = MEGABYTES
+) -> list[str]:
     """Flags that probe only the given PCI devices, and share nothing with any process but `primary`."""
     flags = [f"--lcores=0@{min(os.sched_getaffinity(0))}", "--no-telemetry", "--log-level=*:warning"]
     drivers = Path(DRIVER_DIRECTORY)
@@ -39,8 +41,8 @@ def default_flags(pci: Collection[Devargs], huge: bool, primary: str | None) -> 
     if not pci:
         flags += ["--no-pci", "--iova-mode=va"]
     if pci or (huge and free):
-        return [*flags, "--in-memory", "-m", str(min(free, MEGABYTES)), *allowed]
-    return [*flags, "--no-huge", "--no-shconf", "-m", str(MEGABYTES)]
+        return [*flags, "--in-memory", "-m", str(min(free, megabytes)), *allowed]
+    return [*flags, "--no-huge", "--no-shconf", "-m", str(megabytes)]
 
 
 def config_file(prefix: str) -> Path:

@@ -1,0 +1,190 @@
+"""`gpupkt bench tlb` and `gpupkt bench pool`, the sweeps that show the reach of address translation."""
+
+import contextlib
+import importlib.util
+import re
+import sys
+from collections.abc import Callable, Collection, Generator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from gpupkt._checks import seconds as checked_seconds
+from gpupkt._cli.files import check_files
+from gpupkt._errors import InputError, suggest
+
+PICTURE_TYPES = (".png", ".svg", ".pdf")
+
+Out = Annotated[Path, Option(metavar="FILE", readable=False, help="The table: .csv or .csv.xz.")]
+Plot = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE", readable=False, help="The picture: .png, .svg or .pdf. By default beside the table."
+    ),
+]
+Earlier = Annotated[
+    Path | None, Option("--from", metavar="FILE", help="Measure nothing, and show an earlier table.")
+]
+Repeats = Annotated[int, Option(min=1, metavar="N", help="Runs of each point, of which the median counts.")]
+
+
+def tlb(
+    preset: Annotated[
+        str, Option(metavar="NAME", help="gpu (its TLB levels), iommu (host memory) or all.")
+    ] = "all",
+    memory: Annotated[
+        str | None,
+        Option(metavar="KINDS", help="In place of the preset's: device,small,transparent,huge-2m,huge-1g."),
+    ] = None,
+    node: Annotated[
+        list[int] | None, Option(metavar="N", help="Host memory on this NUMA node. By default each.")
+    ] = None,
+    ranges: Annotated[
+        str | None, Option("--range", metavar="MIB", help="A list or span, such as 16,64 or 1-4096.")
+    ] = None,
+    stride: Annotated[str | None, Option(metavar="KIB", help="A list, such as 4,2048.")] = None,
+    max_host: Annotated[int, Option(min=1, metavar="MIB", help="The most host memory to take.")] = 16384,
+    max_loads: Annotated[int, Option(min=1, max=1 << 24, metavar="N", help="The longest chain.")] = 131072,
+    repeats: Repeats = 3,
+    device: Annotated[str, Option("--device", metavar="DEVICE", help="cuda or cuda:N.")] = "cuda",
+    out: Out = Path("tlb.csv"),
+    plot: Plot = None,
+    earlier: Earlier = None,
+) -> None:
+    """Time one GPU thread's loads over growing ranges of memory, to find the reach of each TLB."""
+    from gpupkt._cuda.driver import open_gpu
+    from gpupkt._probe import blocks
+    from gpupkt._probe import tlb as probe
+    from gpupkt._probe.rows import read_rows
+    from gpupkt._probe.sizes import parse_sizes
+    from gpupkt._probe.system import KIB, MIB, System, show_list
+
+    def show(rows: Sequence[probe.Row]) -> None:
+        _show(probe.curves(rows), f"One thread's loads on {rows[0].gpu}", "range", "ns a load", picture)
+
+    picture = _picture(plot, out, earlier)
+    if earlier:
+        return show(read_rows(earlier, probe.Row, ["stride_kib", "range_mib", "ns"]))
+    system = System()
+    kinds = probe.PRESETS[_known("--preset", preset, probe.PRESETS)]
+    for each in set(node or ()) - set(system.memory_nodes()):
+        raise InputError(
+            f"--node {each}: the nodes with memory are {show_list(system.memory_nodes()) or 'unknown'}"
+        )
+    if stride is not None and not re.fullmatch(r"\d+(,\d+)*", stride):
+        raise InputError(f"--stride {stride}: it must be a list of whole KiB, such as 4,2048")
+    sweep = probe.Sweep(
+        kinds if memory is None else _each_known("--memory", memory, blocks.KINDS),
+        sorted(set(node or ())),
+        [] if stride is None else parse_sizes("--stride", stride, KIB),
+        [] if ranges is None else parse_sizes("--range", ranges, MIB),
+        max_host * MIB,
+        max_loads,
+        repeats,
+    )
+    if not (named := re.fullmatch(r"cuda(?::(\d{1,4}))?", device)):
+        raise InputError(f"--device {device}: the chase runs on a GPU, which is cuda or cuda:N")
+    _record(sweep.rows(open_gpu(int(named[1] or 0)), system, _say), out, show)
+
+
+def pool(
+    size: Annotated[
+        str, Option(metavar="MIB", help="The pools' sizes: a list or span, such as 128,512.")
+    ] = "16-4096",
+    order: Annotated[
+        str, Option(metavar="ORDERS", help="In which the mbufs circle.")
+    ] = "sequential,shuffled",
+    huge_pages: Annotated[bool, Option("--huge-pages", help="Put the pools on reserved huge pages.")] = False,
+    seconds: Annotated[float, Option("--seconds", metavar="SECONDS", help="The length of each run.")] = 0.2,
+    repeats: Repeats = 3,
+    batch_size: Annotated[int | None, Option(min=1, metavar="N", help="The most packets in a batch.")] = None,
+    device: Annotated[
+        str, Option("--device", metavar="DEVICE", help="Where the stage runs: auto, cpu, cuda or cuda:N.")
+    ] = "auto",
+    out: Out = Path("pool.csv"),
+    plot: Plot = None,
+    earlier: Earlier = None,
+) -> None:
+    """Run a pipeline on growing pools of mbufs, to find the size at which its rate falls."""
+    from gpupkt._probe import pool as probe
+    from gpupkt._probe.rows import read_rows
+    from gpupkt._probe.sizes import parse_sizes
+    from gpupkt._probe.system import MIB, System
+
+    def show(rows: Sequence[probe.Row]) -> None:
+        title = f"Mbufs circling a ring on {rows[0].device}, with no NIC"
+        _show(probe.curves(rows), title, "pool size", "Mpps", picture)
+
+    picture = _picture(plot, out, earlier)
+    if earlier:
+        return show(read_rows(earlier, probe.Row, ["pool_mib", "mpps"]))
+    if not checked_seconds("--seconds", seconds):
+        raise InputError("--seconds must be above 0")
+    sizes, orders = parse_sizes("--size", size, MIB), _each_known("--order", order, probe.ORDERS)
+    sweep = probe.Sweep(sizes, orders, device, huge_pages, batch_size, seconds, repeats)
+    _record(sweep.rows(System(), _say), out, show)
+
+
+def _known(option: str, word: str, known: Collection[str]) -> str:
+    if word not in known:
+        raise InputError(f"{option}: {word!r}{suggest(word, known)} is not one of {', '.join(known)}")
+    return word
+
+
+def _each_known(option: str, words: str, known: Collection[str]) -> list[str]:
+    return [_known(option, word, known) for word in dict.fromkeys(words.split(","))]
+
+
+def _picture(plot: Path | None, out: Path, earlier: Path | None) -> Path | None:
+    """Where to draw, if anywhere. It checks the command's files before anything is measured."""
+    if not earlier and not out.name.endswith((".csv", ".csv.xz")):
+        raise InputError(f"--out {out}: it must end in .csv or .csv.xz")
+    if plot and plot.suffix.lower() not in PICTURE_TYPES:
+        raise InputError(f"--plot {plot}: it must end in one of {', '.join(PICTURE_TYPES)}")
+    if importlib.util.find_spec("matplotlib") is None:
+        lack = "a picture needs matplotlib, which comes with gpupkt's plot extra"
+        if plot:
+            raise InputError(lack)
+        _say(f"no picture will be drawn: {lack}")
+    elif not plot:
+        table = earlier or out
+        plot = table.parent / f"{table.name.removesuffix('.xz').removesuffix('.csv')}.png"
+    reads, writes = ([earlier], []) if earlier else ([], [out])
+    check_files([], [], reads, [*writes, *filter(None, [plot])], None)
+    return plot
+
+
+def _record(rows: Generator[Any, None, None], out: Path, show: Callable[[Sequence[Any]], None]) -> None:
+    """Writes rows as they come. Those before a failure or a Ctrl-C are shown too."""
+    from gpupkt._probe.rows import RowFile
+
+    kept = []
+    try:
+        with contextlib.closing(RowFile(out)) as file, contextlib.closing(rows):
+            for row in rows:
+                file.add(row)
+                kept.append(row)
+    except KeyboardInterrupt:
+        if not kept:
+            raise
+        _say("interrupted")
+    finally:
+        if kept:
+            _say(f"wrote {out}")
+            show(kept)
+    if not kept:
+        raise InputError("nothing could be measured")
+
+
+def _show(curves: list[Any], title: str, across: str, up: str, picture: Path | None) -> None:
+    from gpupkt._probe.curves import draw
+
+    print(title, *curves, sep="\n", flush=True)
+    if picture:
+        draw(curves, title, across, up, picture)
+        _say(f"wrote {picture}")
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

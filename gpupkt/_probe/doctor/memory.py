@@ -1,0 +1,75 @@
+"""Huge pages, and the limit on locked memory."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gpupkt._probe.doctor.finding import Finding, note, ok, unknown, warning
+from gpupkt._probe.doctor.machine import Machine
+from gpupkt._probe.system import GIB, MIB, System, show_bytes
+
+CAP_IPC_LOCK = 14
+ENOUGH_LOCKED = GIB  # DPDK's first 512 MB, which vfio locks, and as much again
+
+
+def huge_pages(machine: Machine) -> Iterator[Finding]:
+    system = machine.system
+    sizes = system.huge_page_sizes()
+    needing = [nic for nic in machine.nics if nic.driver == "vfio-pci"]
+    for size in sizes:
+        if (pages := system.huge_pages(size)).free:
+            yield ok(f"{pages.free:,} of {pages.total:,} pages of {show_bytes(size)} are free")
+    if not sizes:
+        yield unknown("the kernel shows no reserved huge pages", "grep Huge /proc/meminfo")
+    elif not any(system.huge_pages(size).free for size in sizes):
+        text = "no reserved page is free; DPDK needs them for a PCI device, as does memory=huge"
+        yield (warning if needing else note)(text, _reserve(system, sizes, None))
+    elif len(system.memory_nodes()) > 1:
+        for node in sorted({each.node for each in (*machine.gpus, *needing) if each.node is not None}):
+            if not any(system.huge_pages(size, node).free for size in sizes):
+                text = f"none is free on node {node}, which has a GPU or a DPDK NIC"
+                yield warning(text, _reserve(system, sizes, node))
+    file = "/sys/kernel/mm/transparent_hugepage/enabled"
+    if not (mode := system.transparent_huge_pages()):
+        yield unknown("the kernel shows no transparent huge pages", f"cat {file}")
+    elif mode == "never":
+        yield warning(
+            "transparent huge pages are off, which slows large tables", f"echo madvise | sudo tee {file}"
+        )
+    else:
+        yield ok(f"transparent huge pages are on ({mode})")
+
+
+def _reserve(system: System, sizes: list[int], node: int | None) -> str:
+    """The command for another GiB."""
+    size = 2 * MIB if 2 * MIB in sizes else sizes[0]
+    pages = system.huge_pages(size, node)
+    return f"echo {pages.total + max(GIB // size, 1)} | sudo tee {pages.folder}/nr_hugepages"
+
+
+def locked_memory(machine: Machine) -> Iterator[Finding]:
+    system = machine.system
+    found = re.search(r"^Max locked memory +(\d+|unlimited) +(\w+)", system.text("/proc/self/limits"), re.M)
+    if not found:
+        yield unknown("the kernel does not show the limit", "ulimit -l")
+        return
+    soft, hard = found.groups()
+    text = "there is no limit" if soft == "unlimited" else f"the limit is {show_bytes(int(soft))}"
+    if soft == "unlimited" or int(soft) >= ENOUGH_LOCKED:
+        yield ok(text)
+    elif _may_lock_anything(system):
+        yield ok(f"{text}, but CAP_IPC_LOCK lifts it for this process")
+    else:
+        needed = system.names("/sys/class/infiniband") or any(
+            nic.driver == "vfio-pci" for nic in machine.nics
+        )
+        fix = "ulimit -l unlimited" if hard == "unlimited" else "sudo prlimit --pid $$ --memlock=unlimited"
+        yield (warning if needed else note)(f"{text}; RDMA's buffers and DPDK on vfio-pci need more", fix)
+
+
+def _may_lock_anything(system: System) -> bool:
+    """The capability counts only outside user namespaces."""
+    held = system.field("/proc/self/status", "CapEff")
+    outside = system.text("/proc/self/uid_map").split() in ([], ["0", "0", "4294967295"])
+    return outside and bool(re.fullmatch("[0-9a-f]+", held) and int(held, 16) >> CAP_IPC_LOCK & 1)
