@@ -106,6 +106,7 @@ class Chaser:
         self._gpu.call("cuStreamSynchronize", self._stream)
 
     def _upload(self, address: int, words: NDArray[np.int64]) -> None:
+        words = np.ascontiguousarray(words)
         self._gpu.upload(address, words.ctypes.data, words.nbytes)
 
     def _allocate(self, size: int, stack: ExitStack) -> int:
