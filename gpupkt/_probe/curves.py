@@ -7,7 +7,7 @@ import functools
 from pathlib import Path
 
 from gpupkt._errors import RunError
-from gpupkt._probe.knees import Knee, find_knees
+from gpupkt._probe.knees import FEWEST_POINTS, Knee, find_knees
 from gpupkt._probe.system import MIB, show_bytes
 
 
@@ -31,10 +31,11 @@ class Curve:
             f"{show_bytes(size * MIB)} ({before:,.0f} to {after:,.0f} {self.unit})"
             for size, before, after in self.knees
         ]
+        none = "no knee" if len(values) >= FEWEST_POINTS else "too few sizes to find a knee"
         found = (
             f"{'knees' if knees[1:] else 'knee'} at {', '.join(knees)}"
             if knees
-            else f"no knee up to {show_bytes(max(self.points) * MIB)} "
+            else f"{none} up to {show_bytes(max(self.points) * MIB)} "
             f"({min(values):,.0f} to {max(values):,.0f} {self.unit})"
         )
         return f"{', '.join(filter(None, [*self.panel, self.name]))}: {found}"

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.optimize import isotonic_regression
 
+FEWEST_POINTS = 4
 LEAST_RISE = 0.1  # of a knee, as a natural logarithm, which is about 10%
 LEAST_STEP = 0.015  # between two points on a slope
 FOOT = 0.08  # the share of a rise that may lie before its knee
@@ -22,7 +23,7 @@ class Knee(NamedTuple):
 
 def find_knees(sizes: Sequence[float], costs: Sequence[float]) -> list[Knee]:
     """`sizes` ascend, in about equal ratios. A rise must stand well clear of the curve's own noise."""
-    if len(costs) < 4:
+    if len(costs) < FEWEST_POINTS:
         return []
     logs = np.log(costs)
     # The median passes over the few second differences that are real bends. 1.4826 makes it a deviation.

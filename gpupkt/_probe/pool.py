@@ -69,7 +69,8 @@ def check(packets: list[bytes], count: int, sent: int) -> None:
     if laps != sent:
         raise RunError(f"the packets count {laps:,} laps, but {sent:,} were reported")
     _word(found, LAPS_AT)[:] = 0
-    if not np.array_equal(found[np.argsort(_word(found, NUMBER_AT))], frames(count)):
+    numbers = _word(found, NUMBER_AT) % count
+    if np.bincount(numbers).max() > 1 or not np.array_equal(found, frames(count)[numbers]):
         raise RunError("a packet came back changed, or in place of another")
 
 
