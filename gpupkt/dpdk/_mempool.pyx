@@ -65,6 +65,8 @@ cdef class Mempool(Resource):
     Mbufs stay valid after the pool is closed or collected; its memory is freed once they are all back.
     """
 
+    _cache_size = 0  # see _cache.pyx
+
     def __init__(self, size=4095, data_room=DEFAULT_DATA_ROOM, *, memory=None, gpu=None, split=None):
         if self.size:
             raise TypeError("a Mempool is initialized once")
@@ -89,17 +91,17 @@ cdef class Mempool(Resource):
         self.opened()
 
     cdef rte_mempool* create(self, unsigned data_room, GpuBuffers buffers) except NULL:
-        """It has no per-core caches, since only EAL's own threads could use them."""
         cdef rte_mempool* pool
         cdef rte_pktmbuf_extmem outside
         cdef unsigned room = RTE_PKTMBUF_HEADROOM + data_room
+        cdef unsigned cache = self._cache_size
         name = f"gpupkt{os.getpid():x}_{next(numbers):x}".encode()
         if buffers is None:
-            pool = rte_pktmbuf_pool_create(name, self.size, 0, 0, room, SOCKET_ID_ANY)
+            pool = rte_pktmbuf_pool_create(name, self.size, cache, 0, room, SOCKET_ID_ANY)
         else:
             outside.buf_ptr, outside.buf_len = buffers.memory.base, buffers.memory.size
             outside.buf_iova, outside.elt_size = RTE_BAD_IOVA, stride(data_room)
-            pool = rte_pktmbuf_pool_create_extbuf(name, self.size, 0, 0, room, SOCKET_ID_ANY, &outside, 1)
+            pool = rte_pktmbuf_pool_create_extbuf(name, self.size, cache, 0, room, SOCKET_ID_ANY, &outside, 1)
         if not pool:
             raise failure(rte_errno, f"create a pool of {self.size:,} mbufs of {data_room:,} bytes")
         return pool

@@ -3,7 +3,8 @@
 from libc.string cimport memcpy
 
 from gpupkt.dpdk cimport _rte_ethdev as eth
-from gpupkt.dpdk._rte cimport rte_mempool_avail_count, rte_pktmbuf_free_bulk
+from gpupkt.dpdk._cache cimport within_reach
+from gpupkt.dpdk._rte cimport rte_pktmbuf_free_bulk
 
 cdef enum:
     LARGEST_BURST = 32768  # DPDK counts a burst in 16 bits
@@ -31,7 +32,7 @@ cdef class Queue(Channel):
 
     cdef unsigned burst(self, rte_mbuf** mbufs, unsigned limit) noexcept nogil:
         if self.reserve:
-            limit = min(limit, rte_mempool_avail_count(self.pool.pointer) // self.reserve)
+            limit = min(limit, within_reach(self.pool.pointer) // self.reserve)
         if not limit:
             return 0
         return eth.rte_eth_rx_burst(self.port, self.index, mbufs, min(limit, <unsigned>LARGEST_BURST))

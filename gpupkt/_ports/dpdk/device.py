@@ -15,6 +15,7 @@ from gpupkt._ports.dpdk.source import CaptureSource, MbufSource
 from gpupkt._ports.flows import flow_rules
 from gpupkt._ports.options import Options
 from gpupkt.dpdk import _eal, _ethernet
+from gpupkt.dpdk._cache import QueueCache, QueuePool
 from gpupkt.dpdk._devargs import Devargs
 from gpupkt.dpdk._drivers import check_data_room, check_receives_to_gpu, driver_named
 from gpupkt.dpdk._ethernet import SPARE_MBUFS, EthernetPort
@@ -24,6 +25,7 @@ from gpupkt.dpdk._queue import Queue
 
 PCI_LINK_SECONDS = 10.0
 MARGIN = 1024  # mbufs in a default pool for chains, and for the send queues of other ports
+MOST_CACHED = 32  # queues: room for caches adds a megabyte to each pool
 
 
 class DevicePort(MbufPort):
@@ -126,11 +128,10 @@ class DevicePort(MbufPort):
             size = (use.in_flight if use.receive else 0) + 2 * descriptors * queued + SPARE_MBUFS + MARGIN
             if placement.on_gpu and self._devargs.is_of("pcap"):  # before the driver empties its output file
                 check_receives_to_gpu("net_pcap", self._devargs)
+        make = QueuePool if use.receive and self._new_queues <= MOST_CACHED else _plain_pool
         with ExitStack() as unless_added:
             pools = [
-                unless_added.enter_context(
-                    Mempool(self._pool_size or size, self._data_room, **placement._asdict())
-                )
+                unless_added.enter_context(make(self._pool_size or size, self._data_room, placement))
                 for _ in range(self._new_queues)
             ]
             device = EthernetPort(
@@ -183,7 +184,14 @@ class DevicePort(MbufPort):
         ends = device.driver == "net_pcap" and "rx_pcap" in arguments and arguments.get("infinite_rx") != "1"
         supply = self._supply(self._placement.on_host)
         kind = CaptureSource if ends else MbufSource
-        return kind(queue, supply, use, self._warnings, lendable, pool._placement.on_gpu)
+        source = kind(queue, supply, use, self._warnings, lendable, pool._placement.on_gpu)
+        source.cache = QueueCache(pool)
+        self._cleanup.callback(source.cache.close)
+        return source
+
+
+def _plain_pool(size: int, data_room: int, placement: Placement) -> Mempool:
+    return Mempool(size, data_room, **placement._asdict())
 
 
 def _allocates(device: EthernetPort) -> bool:

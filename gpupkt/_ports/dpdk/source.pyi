@@ -3,11 +3,13 @@ from collections.abc import Callable
 from gpupkt._engine.port import Source
 from gpupkt._ports.base import MbufLayout, Use
 from gpupkt._ports.dpdk.supply import Supply
+from gpupkt.dpdk._cache import QueueCache
 from gpupkt.dpdk._channel import Channel
 
 LAYOUT: MbufLayout
 
 class MbufSource(Source):
+    cache: QueueCache | None
     device_losses: Callable[[], int] | None
     def __init__(
         self, channel: Channel, supply: Supply, use: Use, warnings: list[str], lendable: int, on_gpu: bool

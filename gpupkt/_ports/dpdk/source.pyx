@@ -11,6 +11,7 @@ from gpupkt._engine.batch cimport LINK_ETHERNET, Batch
 from gpupkt._engine.port cimport END, Source
 from gpupkt._ports.dpdk.regions cimport Regions
 from gpupkt._ports.dpdk.supply cimport Supply
+from gpupkt.dpdk._cache cimport QueueCache
 from gpupkt.dpdk._chain cimport first_byte, is_shared
 from gpupkt.dpdk._channel cimport Channel
 from gpupkt.dpdk._gpu cimport EVERY_GPU, NO_GPU, NO_PORT, Reach, any_beyond, core_reach, is_beyond, span_of
@@ -59,6 +60,7 @@ cdef class MbufSource(Source):
     cdef bint warned_of_copies
     cdef long lost
     cdef public object device_losses  # None, or a function that gives what the device has missed
+    cdef public QueueCache cache  # or None
     cdef uint8_t* scratch
     cdef size_t scratch_size
 
@@ -78,6 +80,8 @@ cdef class MbufSource(Source):
     cdef int receive(self, Batch* batch, int limit) except -1 nogil:
         if self.memory.unmapped or self.memory.any_external:
             self.memory.check()
+        if self.cache is not None and not self.cache.tried:
+            self.cache.take_up()
         cdef rte_mbuf** mbufs = <rte_mbuf**>batch.handle + batch.count
         cdef int count = self.channel.take(mbufs, limit)
         if count and any_beyond(self.reach):

@@ -1,0 +1,20 @@
+from gpupkt.dpdk._rte cimport rte_mempool
+
+
+cdef extern from "<rte_mempool.h>" nogil:
+    struct rte_mempool_cache:
+        unsigned size
+        unsigned flushthresh
+        unsigned len
+
+
+cdef class QueueCache:
+    cdef rte_mempool* pool
+    cdef object owner
+    cdef rte_mempool_cache* cache
+    cdef bint tried
+
+    cdef void take_up(self) noexcept nogil
+
+
+cdef unsigned within_reach(rte_mempool* pool) noexcept nogil

@@ -1,0 +1,9 @@
+from gpupkt.dpdk._mempool import Mempool
+from gpupkt.dpdk._placement import Placement
+
+class QueuePool(Mempool):
+    def __init__(self, size: int, data_room: int, placement: Placement) -> None: ...
+
+class QueueCache:
+    def __init__(self, pool: Mempool) -> None: ...
+    def close(self) -> None: ...
