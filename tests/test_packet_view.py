@@ -106,6 +106,25 @@ def test_fields_read_as_scapy_built_them(device):
         assert {name: found[name] for name in expected} == expected, packet.summary()
 
 
+def test_the_cpus_code_for_usual_packets_reads_as_uncompiled_code_does():
+    headers = [
+        {},
+        {"len": 0},
+        {"len": 27},
+        {"len": 39},
+        {"len": 900},
+        {"frag": 1},
+        {"flags": "MF"},
+        {"ihl": 6},
+    ]
+    packets = [
+        eth() / ip(**header) / transport / bytes(size - 34 - len(transport))
+        for header in headers
+        for transport, size in ((TCP(), 54), (UDP(), 53), (UDP(), 60), (ICMP(), 60))
+    ]
+    assert read_fields(packets, "cpu") == read_fields(packets, "python")
+
+
 @gpupkt.stage
 def rewrite(pkt):
     pkt.eth_dst, pkt.eth_src = 0x0A0B0C0D0E0F, 0xF20000000009

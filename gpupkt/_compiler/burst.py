@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gpupkt._compiler.primitives import guarded, load, prefetch, store
+from gpupkt._compiler.primitives import guarded, load, new_packet, prefetch, store
+from gpupkt._compiler.usual import for_usual, is_usual
 from gpupkt._compiler.wrapper import (
     Group,
     Launch,
@@ -17,7 +18,7 @@ from gpupkt._compiler.wrapper import (
 from gpupkt._packet import Packet
 from gpupkt._packet.layers import NONE, locate
 
-AHEAD = 8  # packets between the one that is prefetched and the one that is opened
+AHEAD = 8  # packets between the one that is prefetched and the one that is opened, by the first stage
 
 
 def close(pkt: Packet) -> None:
@@ -30,7 +31,7 @@ def make_opener(group: Group) -> Callable[[Packet, Launch, int], int]:
     """A function that opens a batch's packet. It returns 0, or why stages must wait."""
 
     def described(pkt: Packet, launch: Launch, i: int) -> int:
-        if i + AHEAD < launch.packets:
+        if not launch.resume and i + AHEAD < launch.packets:
             prefetch(load(launch.data + 8 * (i + AHEAD), 8))
         open_described(pkt, launch, i)
         return 0
@@ -40,9 +41,8 @@ def make_opener(group: Group) -> Callable[[Packet, Launch, int], int]:
     layout, open_mbuf = group.layout, make_mbuf_opener(group.layout, group.writes)
 
     def in_mbuf(pkt: Packet, launch: Launch, i: int) -> int:
-        if i + 2 * AHEAD < launch.packets:
-            prefetch(load(launch.handle + 8 * (i + 2 * AHEAD), 8))
-        if i + AHEAD < launch.packets:
+        if not launch.resume and i + AHEAD < launch.packets:
+            prefetch(load(launch.handle + 8 * min(i + 2 * AHEAD, launch.packets - 1), 8))
             coming = load(launch.handle + 8 * (i + AHEAD), 8)
             prefetch(load(coming + layout.buf_addr, 8) + load(coming + layout.data_off, 2))
         mbuf = load(launch.handle + 8 * i, 8)
@@ -53,9 +53,8 @@ def make_opener(group: Group) -> Callable[[Packet, Launch, int], int]:
     return in_mbuf
 
 
-def make_burst(
-    steps: Step, group: Group, new_packet: Callable[[], Packet], look_ahead: Step | None = None
-) -> Callable[[Launch], None]:
+def make_burst(steps: Step, group: Group, new_packet: Callable[[], Packet]) -> Callable[[Launch], None]:
+    """The loop for uncompiled stages."""
     open_packet, run = make_opener(group), make_runner(steps, group)
 
     def burst(launch: Launch) -> None:
@@ -67,16 +66,56 @@ def make_burst(
                 store(launch.verdict + 4 * i, 4, verdict)
                 close(pkt)
 
-    if look_ahead is None:
-        return burst
+    return burst
 
-    def two_passes(launch: Launch) -> None:
+
+def make_compiled_burst(steps: Step, group: Group, look_ahead: Step | None) -> Callable[[Launch], None]:
+    """The same, with an inner loop for runs of usual packets, which the optimiser gives its registers to."""
+    open_packet, look_first = make_opener(group), make_look(group, look_ahead)
+    run, run_usual = make_runner(steps, group), make_runner(for_usual(steps), group)
+
+    def burst(launch: Launch) -> None:
+        look_first(launch)
+        i = 0
+        while True:
+            while True:
+                if i >= launch.packets:
+                    return
+                output = verdict_so_far(launch, i)
+                if output >= 0:
+                    pkt = new_packet()
+                    verdict = open_packet(pkt, launch, i)
+                    if verdict or not is_usual(pkt):
+                        break
+                    store(launch.verdict + 4 * i, 4, run_usual(pkt, launch, i, output))
+                i += 1
+            store(launch.verdict + 4 * i, 4, verdict or run(pkt, launch, i, output))
+            i += 1
+
+    return burst
+
+
+def make_look(group: Group, look_ahead: Step | None) -> Callable[[Launch], None]:
+    def nothing(launch: Launch) -> None:
+        return
+
+    if look_ahead is None:
+        return nothing
+
+    def look(pkt: Packet) -> None:
+        guarded(look_ahead, pkt)
+
+    open_packet, look_at_usual = make_opener(group), for_usual(look)
+
+    def look_at_all(launch: Launch) -> None:
         for i in range(launch.packets):
             pkt = new_packet()
             if verdict_so_far(launch, i) >= 0 and open_packet(pkt, launch, i) == 0:
                 pkt._input, pkt._counters = launch.input, launch.counters
-                locate(pkt)
-                guarded(look_ahead, pkt)
-        burst(launch)
+                if is_usual(pkt):
+                    look_at_usual(pkt)
+                else:
+                    locate(pkt)
+                    look(pkt)
 
-    return two_passes
+    return look_at_all

@@ -15,8 +15,7 @@ from numba.core import cgutils, imputils, rewrites, types
 from numba.core import ir as numba_ir
 from numba.core.compiler_lock import global_compiler_lock
 
-from gpupkt._compiler import primitives
-from gpupkt._compiler.burst import make_burst
+from gpupkt._compiler.burst import make_compiled_burst
 from gpupkt._compiler.loader import target_machine
 from gpupkt._compiler.numba_types import I8, I32, I64
 from gpupkt._compiler.symbols import DESCRIPTOR_WORDS, DESCRIPTORS, ENTRY
@@ -79,7 +78,7 @@ target = functools.cache(global_compiler_lock(Cpu))
 
 def compile_burst(steps: Step, group: Group, look_ahead: Step | None) -> bytes:
     """An object file whose entry is the C function `void (Launch*)`."""
-    burst = target().link(make_burst(steps, group, primitives.new_packet, look_ahead))
+    burst = target().link(make_compiled_burst(steps, group, look_ahead))
     burst.compile(types.void(LAUNCH))
     compiled = burst.overloads[(LAUNCH,)]
     with global_compiler_lock:
@@ -103,6 +102,7 @@ def _entry(burst: str, beside: Any) -> str:
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64.as_pointer()]), ENTRY)
     builder = ir.IRBuilder(entry.append_basic_block())
     fields = [builder.load(builder.gep(entry.args[0], [I32(i)])) for i in range(len(Launch._fields))]
+    fields[Launch._fields.index("regions")] = I64(0)  # a core reaches all memory, so those checks go
     arguments = [builder.alloca(I64), builder.alloca(I64), *fields]
     builder.call(
         ir.Function(module, ir.FunctionType(I32, [value.type for value in arguments]), burst), arguments
