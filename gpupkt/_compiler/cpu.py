@@ -18,6 +18,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from gpupkt._compiler.burst import make_compiled_burst
 from gpupkt._compiler.loader import target_machine
 from gpupkt._compiler.numba_types import I8, I32, I64
+from gpupkt._compiler.parts import PartCompiler
 from gpupkt._compiler.symbols import DESCRIPTOR_WORDS, DESCRIPTORS, ENTRY
 from gpupkt._compiler.target import Target
 from gpupkt._compiler.wrapper import Group, Launch, Step
@@ -35,6 +36,7 @@ class Cpu(Target):
         "no_cfunc_wrapper": True,
         "error_model": "numpy",
         "_nrt": False,
+        "pipeline_class": PartCompiler,
     }
 
     def jit(self, function: FunctionType) -> Any:

@@ -41,7 +41,6 @@ from gpupkt._verdict import SKIP, UNREGISTERED
 CHUNKS = HEAD // CHUNK
 OWNERS = WARP // CHUNKS  # packets that a warp serves in one turn
 CACHE_LINE = 64
-WIDE = not __import__("os").environ.get("X_NARROW")
 ADDRESS = (1 << 48) - 1
 
 
@@ -87,7 +86,7 @@ def write_back(address: int, size: int, dirty: int) -> None:
         end, part, tile = start + (packed >> 16), thread_index() % CHUNKS, chunk_in_tile(turn)
         chunk = (start & -CHUNK) + part * CHUNK
         line = chunk & -CACHE_LINE
-        if WIDE and start <= line <= end - CACHE_LINE:  # the host takes a whole line faster than part of one
+        if start <= line <= end - CACHE_LINE:  # the host takes a whole line faster than part of one
             changed = packed >> part - (chunk - line) // CHUNK & 15
         else:
             changed = packed >> part & 1

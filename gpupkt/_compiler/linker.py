@@ -10,7 +10,7 @@ from gpupkt._compiler import diagnostics, reach
 from gpupkt._compiler.names import Names
 from gpupkt._compiler.numba_types import Name
 from gpupkt._compiler.rewrite import Rules
-from gpupkt._compiler.target import Target, clone
+from gpupkt._compiler.target import Target, clone, once_for_each_type
 
 
 class Linker:
@@ -63,6 +63,8 @@ class Linker:
         )
         function.__defaults__ = tuple(self.link(item) for item in node.defaults) or None
         dispatcher = self._target.jit(function)
+        if str(node.function.__module__).startswith("gpupkt."):  # a user's may index a tuple by its argument
+            once_for_each_type(dispatcher)
         # Errors are caught where they arise, before each caller wraps them in another page of text.
         typer = dispatcher.get_call_template
         dispatcher.get_call_template = functools.partial(diagnostics.explained, node.function, typer)
@@ -70,4 +72,6 @@ class Linker:
 
 
 def _has_text(node: reach.Node) -> bool:
-    return any(map(_has_text, node.items)) if isinstance(node, reach.Sequence) else isinstance(node, reach.Text)
+    return (
+        any(map(_has_text, node.items)) if isinstance(node, reach.Sequence) else isinstance(node, reach.Text)
+    )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gpupkt._compiler import interpreted
@@ -109,7 +111,8 @@ class Program:
 
     def _each_group(self, build: Callable[[range], bytes], *key: object) -> list[bytes]:
         program = fingerprint(self.reach), self.copying, self.patched
-        return [cached((program, group, key), functools.partial(build, group)) for group in self.groups]
+        with _no_collection():
+            return [cached((program, group, key), functools.partial(build, group)) for group in self.groups]
 
     def _steps(self, target: Any, group: range) -> Step:
         return _chain(self._linked(target), group)
@@ -137,6 +140,18 @@ class Program:
             bool(self.records),
             first and self.patched,
         )
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Compiling makes millions of objects that last, which the garbage collector would go over many times."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _chain(stages: Sequence[Step], group: range) -> Step:

@@ -32,6 +32,17 @@ def clone(
     return copy
 
 
+def once_for_each_type(dispatcher: Any) -> Any:
+    """Numba would compile a function again for each constant that it is called with."""
+    typer = dispatcher.get_call_template
+
+    def plain(args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        return typer(tuple(map(types.unliteral, args)), keywords)
+
+    dispatcher.get_call_template = plain
+    return dispatcher
+
+
 class Target:
     """A subclass names its front end's modules and says how its memory is reached."""
 
@@ -72,9 +83,9 @@ class Target:
         if value.__module__ in PRIMITIVES:
             return self.intrinsics[value.__name__]
         if value.__closure__:  # made for one pipeline
-            return self.jit(self.relinked(value))
+            return once_for_each_type(self.jit(self.relinked(value)))
         if value not in self._library:
-            self._library[value] = self.jit(self.relinked(value))
+            self._library[value] = once_for_each_type(self.jit(self.relinked(value)))
         return self._library[value]
 
     def relinked(self, function: Any) -> FunctionType:

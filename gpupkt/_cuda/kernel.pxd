@@ -24,6 +24,5 @@ cdef class Launcher:
     cdef int launch(
         self, size_t kernel, int slot, int threads, int64_t* values, int count, int64_t* clocks
     ) except -1 nogil
-    cdef bint is_busy(self, int slot) noexcept nogil
     cdef int finished(self, int slot) except -1 nogil
     cdef void add_time(self, Timer* timer, int64_t* clocks, int threads) noexcept nogil

@@ -40,14 +40,10 @@ cdef class Launcher:
                 raise self.gpu.error("cuLaunchKernel", status)
         return 0
 
-    cdef bint is_busy(self, int slot) noexcept nogil:
-        """Whether the last warp of the slot's latest launch has yet to end."""
-        return self.last_clocks[slot] and not (<int64_t*>self.last_clocks[slot])[0]
-
     cdef int finished(self, int slot) except -1 nogil:
         """Asking the driver holds up its other users, so it is put off until the last warp has ended."""
         cdef int64_t now
-        if self.is_busy(slot):
+        if not (<int64_t*>self.last_clocks[slot])[0]:
             now = monotonic_ns()
             if now - self.asked_at[slot] < ASK_EVERY_NS:
                 return False

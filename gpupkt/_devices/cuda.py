@@ -142,8 +142,6 @@ class CudaDevice(Device):
             gpu, streams, SHARED_BYTES * (1 + self.program.reach.reads_lines)
         )
         describer = Describer(job.layout) if job.layout and not self.program.reach.resizes else None
-        if __import__("os").environ.get("X_NO_DESCRIBE"):
-            describer = None
         ring = patches.ring if patches else None
         return CudaExecutor(
             slots.batches, arguments, launcher, kernels[job.layout], clocks, grow, describer, ring

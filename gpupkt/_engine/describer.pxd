@@ -1,10 +1,17 @@
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from gpupkt._engine.batch cimport Batch
 
 
-cdef class Describer:
-    cdef size_t buf_addr, data_off, refcnt, nb_segs, ol_flags, pkt_len, data_len
-    cdef uint64_t attached
+cdef struct Layout:
+    size_t buf_addr, data_off, refcnt, nb_segs, ol_flags, pkt_len, data_len, shinfo, shinfo_refcnt
+    int64_t attached, external
 
-    cdef void describe(self, Batch* batch, int first, int end) noexcept nogil
+
+cdef class Describer:
+    cdef Layout layout
+    cdef int share, batches
+    cdef int64_t began, waiting_since, waited
+
+    cdef int describe(self, Batch* batch) noexcept nogil
+    cdef void note(self, bint finished) noexcept nogil

@@ -10,9 +10,6 @@ from gpupkt._cuda.patch_ring cimport PatchRing
 from gpupkt._engine.clock cimport monotonic_ns
 from gpupkt._engine.describer cimport Describer
 
-cdef enum:
-    DESCRIBED_AT_ONCE = 256
-
 
 cdef class Executor:
     """Runs no stage, so that every packet passes to output 0."""
@@ -96,8 +93,6 @@ cdef class CudaExecutor(Executor):
     cdef object grow
     cdef Describer describer
     cdef PatchRing patches
-    cdef bint always
-    cdef int awaited  # the slot that is to finish next
     cdef size_t[::1] kernels
     cdef int64_t[:, :, :, ::1] clocks  # by slot, group and warp: when it began and ended
     cdef int64_t[::1] busy_until
@@ -108,14 +103,13 @@ cdef class CudaExecutor(Executor):
     ):
         super().__init__(batches, arguments)
         self.describer, self.patches = describer, patches
-        self.always = bool(__import__("os").environ.get("X_ALWAYS"))
         self.launcher, self.grow, self.clocks = launcher, grow, clocks
         self.kernels = np.array(kernels, np.uintp)
         self.busy_until = np.zeros(self.groups, np.int64)
 
     cdef int launch(self, int slot, Batch* batch, bint resume) except -1 nogil:
         cdef int64_t* arguments
-        cdef int group, described = 0 if resume else self.use_spare_time(batch)
+        cdef int group, described = 0 if resume or self.describer is None else self.describer.describe(batch)
         for group in range(self.first, self.end):
             arguments = self.prepare(slot, group, batch, resume)
             arguments[3], arguments[4] = described, 0 if self.patches is None else self.patches.count
@@ -125,20 +119,14 @@ cdef class CudaExecutor(Executor):
             )
         return 0
 
-    cdef int use_spare_time(self, Batch* batch) noexcept nogil:
-        """Describes mbufs for as long as there is no finished batch to deliver. Returns how many."""
-        cdef int first, end = 0
-        while self.describer is not None and end < batch.count and (self.always or self.launcher.is_busy(self.awaited)):
-            first, end = end, min(end + DESCRIBED_AT_ONCE, batch.count)
-            self.describer.describe(batch, first, end)
-        return end
-
     cdef int finished(self, int slot, Batch* batch) except -1 nogil:
         cdef Timer timer
         cdef int group
-        if not self.launcher.finished(slot):
+        cdef bint finished = self.launcher.finished(slot)
+        if self.describer is not None:
+            self.describer.note(finished)
+        if not finished:
             return False
-        self.awaited = (slot + 1) % self.clocks.shape[0]
         for group in range(self.first, self.end):
             timer = Timer(self.busy[group], self.busy_until[group])
             self.launcher.add_time(&timer, &self.clocks[slot, group, 0, 0], batch.count)

@@ -1,10 +1,7 @@
-"""About how much host memory mbufs are spread over. EAL must be running."""
-
-import mmap
+"""About how much host memory mbufs are spread over."""
 
 from gpupkt.dpdk._mempool import Mempool
 from gpupkt.dpdk._placement import Placement
-from gpupkt.dpdk._runtime import has_huge_pages
 
 HEADER = 192  # the pool's own, and the rte_mbuf
 HEADROOM = 128
@@ -21,7 +18,4 @@ def pool_bytes(pool: Mempool) -> int:
 
 
 def _spacing(size: int) -> int:
-    size += -size % 64
-    if has_huge_pages() or size > mmap.PAGESIZE:
-        return size
-    return mmap.PAGESIZE // (mmap.PAGESIZE // size)  # DPDK lets none that fits a page lie across two
+    return size + -size % 64

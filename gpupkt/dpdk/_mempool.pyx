@@ -4,7 +4,7 @@ import itertools
 import mmap
 import os
 
-from libc.stdint cimport UINT16_MAX, uint8_t
+from libc.stdint cimport UINT16_MAX, uint8_t, uint16_t
 
 from gpupkt._cuda.driver import open_gpu
 from gpupkt._cuda.pinning import Pins, merged
@@ -18,9 +18,12 @@ from gpupkt.dpdk._mbuf cimport Mbuf, adopt, as_bytes
 from gpupkt.dpdk._rte cimport (
     RTE_BAD_IOVA, RTE_MBUF_MAX_NB_SEGS, RTE_PKTMBUF_HEADROOM, SOCKET_ID_ANY, rte_errno,
     rte_mempool_avail_count, rte_mempool_free, rte_mempool_mem_iter, rte_mempool_memhdr, rte_pktmbuf_extmem,
-    rte_pktmbuf_pool_create, rte_pktmbuf_pool_create_extbuf,
+    rte_pktmbuf_pool_create_extbuf,
 )
 from gpupkt.dpdk._transfer cimport BUFFER_ALIGNMENT, Upload
+
+cdef extern from "_packed_pool.h":
+    rte_mempool* packed_pool(const char* name, unsigned count, unsigned cache, uint16_t room)
 
 MAX_SIZE = 1 << 26
 MAX_DATA_ROOM = UINT16_MAX - RTE_PKTMBUF_HEADROOM
@@ -97,7 +100,7 @@ cdef class Mempool(Resource):
         cdef unsigned cache = self._cache_size
         name = f"gpupkt{os.getpid():x}_{next(numbers):x}".encode()
         if buffers is None:
-            pool = rte_pktmbuf_pool_create(name, self.size, cache, 0, room, SOCKET_ID_ANY)
+            pool = packed_pool(name, self.size, cache, room)
         else:
             outside.buf_ptr, outside.buf_len = buffers.memory.base, buffers.memory.size
             outside.buf_iova, outside.elt_size = RTE_BAD_IOVA, stride(data_room)

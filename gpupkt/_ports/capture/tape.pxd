@@ -7,6 +7,7 @@ from gpupkt._engine.port cimport Source
 
 cdef class Tape(Source):
     cdef Arena arena
+    cdef size_t in_flight
     cdef uint64_t loops  # 0 for no end
     cdef uint64_t played  # whole passes
     cdef int64_t delay

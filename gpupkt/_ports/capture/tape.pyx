@@ -26,7 +26,7 @@ cdef class Tape(Source):
 
     def __init__(self, uint64_t loops, int64_t delay, size_t in_flight):
         self.arena = Arena(min(max(in_flight * BYTES_A_PACKET, <size_t>MAX_RECORD), <size_t>LARGEST))
-        self.loops, self.delay, self.empty = loops, delay, True
+        self.loops, self.delay, self.empty, self.in_flight = loops, delay, True, in_flight
 
     cdef bint lend(
         self, Batch* batch, const uint8_t* data, uint32_t length, uint32_t wire_length, int64_t time,
