@@ -13,6 +13,7 @@ from gpupkt._checks import seconds, whole
 from gpupkt._compiler.program import Program
 from gpupkt._devices import Device, choose_device
 from gpupkt._errors import Error, InputError, PipelineWarning
+from gpupkt._interrupts import held_interrupts
 from gpupkt._plan import Plan
 from gpupkt._ports.base import MbufLayout
 from gpupkt._ports.wiring import PortName, Wiring
@@ -95,8 +96,16 @@ class Pipeline:
 
     def run(self, *, count: int | None = None, duration: float | None = None) -> Report:
         """Runs until the inputs end, `count` packets have been received, or `duration` seconds pass."""
-        self.start(count=count, duration=duration)
-        report = self.wait()
+        earlier = self._run
+        try:
+            with held_interrupts():
+                self.start(count=count, duration=duration)
+            report = self.wait()
+        except KeyboardInterrupt:
+            if self._run is None or self._run is earlier or self._run.interrupted:
+                raise
+            _interrupt(self._run)
+            report = self.wait()
         assert report is not None
         return report
 
@@ -155,9 +164,7 @@ class Pipeline:
             if not run.ended.wait(timeout):
                 return None
         except KeyboardInterrupt:
-            run.interrupted = True
-            run.control.stop()
-            run.ended.wait()
+            _interrupt(run)
         if run.report and not self._warned:
             self._warned = True
             for warning in run.report.warnings:
@@ -175,6 +182,12 @@ class Pipeline:
     def __exit__(self, *error: object) -> None:
         self.stop()
         self.wait()
+
+
+def _interrupt(run: Run) -> None:
+    run.interrupted = True
+    run.control.stop()
+    run.ended.wait()
 
 
 def _compile(
