@@ -165,3 +165,25 @@ def test_exit_with_everything_open(tmp_path):
         tmp_path / "s",
     )
     assert not (tmp_path / "s").exists()
+
+
+@pytest.mark.parametrize("closed", ["", "drivers"], ids=["parent", "itself"])
+def test_a_driver_folder_that_cannot_be_read_is_named(closed):
+    result = run_python(f"""
+        import os, pathlib, tempfile
+        from gpupkt import InputError
+        from gpupkt.dpdk import EAL, _flags
+
+        if os.geteuid() == 0:
+            os.seteuid(65534)  # root can read anything
+        with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+            _flags.DRIVER_DIRECTORY = folder + "/drivers"
+            os.mkdir(_flags.DRIVER_DIRECTORY)
+            pathlib.Path(folder, {closed!r}).chmod(0)
+            try:
+                EAL()
+            except InputError as problem:
+                print(problem)
+            pathlib.Path(folder, {closed!r}).chmod(0o700)
+    """)
+    assert "cannot read DPDK's drivers in /tmp/" in result.stdout and "Permission denied" in result.stdout

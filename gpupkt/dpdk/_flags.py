@@ -28,8 +28,8 @@ _RESTRAINTS = {
 def default_flags(pci: Collection[Devargs], huge: bool, primary: str | None) -> list[str]:
     """Flags that probe only the given PCI devices, and share nothing with any process but `primary`."""
     flags = [f"--lcores=0@{min(os.sched_getaffinity(0))}", "--no-telemetry", "--log-level=*:warning"]
-    drivers = Path(DRIVER_DIRECTORY)
-    flags += [flag for driver, flag in _RESTRAINTS.items() if any(drivers.glob(f"librte_{driver}.so*"))]
+    drivers = _installed_drivers()
+    flags += [flag for driver, flag in _RESTRAINTS.items() if f"librte_{driver}" in drivers]
     allowed = list({device.name: f"--allow={device.text}" for device in pci}.values())
     if primary is not None:
         return [*flags, "--proc-type=secondary", f"--file-prefix={primary}", *(allowed or ["--no-pci"])]
@@ -41,6 +41,18 @@ def default_flags(pci: Collection[Devargs], huge: bool, primary: str | None) -> 
     if pci or (huge and free):
         return [*flags, "--in-memory", "-m", str(min(free, MEGABYTES)), *allowed]
     return [*flags, "--no-huge", "--no-shconf", "-m", str(MEGABYTES)]
+
+
+def _installed_drivers() -> set[str]:
+    try:
+        return {name.partition(".so")[0] for name in os.listdir(DRIVER_DIRECTORY)}
+    except (FileNotFoundError, NotADirectoryError):  # as where they are linked in
+        return set()
+    except OSError as problem:
+        raise InputError(
+            f"cannot read DPDK's drivers in {DRIVER_DIRECTORY}: {problem.strerror}; "
+            "this user must be able to list that folder"
+        ) from None
 
 
 def config_file(prefix: str) -> Path:
