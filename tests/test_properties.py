@@ -1,4 +1,7 @@
-"""Seeded property tests of the capture parsers and the packet view."""
+"""Seeded property tests of the parsers of captures and frames, and the packet view.
+
+Those of routes, MRT dumps, rules and YAML are beside the other tests of their files.
+"""
 
 import random
 import struct
@@ -8,15 +11,17 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from capture_files import MICRO, NANO, SECOND, block, enhanced, interface, pcap_header, record, section
-from frames import eth
+from frames import eth, ip, ip6
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scapy.layers.inet import ICMP, IP, TCP, UDP, IPOption_NOP
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrDestOpt, IPv6ExtHdrHopByHop
 from scapy.layers.l2 import Dot1Q
 from scapy.utils import RawPcapReader
+from wire_parsers import OFFLOAD, messages_of, segments_of
 
 import gpupkt
+from gpupkt._ports.flows import parse_rules
 from support import through
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -117,6 +122,43 @@ def test_damage_costs_no_earlier_packet_and_invents_none(read, pieces, data):
     before = [packet for _, packet in pieces[:whole] if packet]
     assert packets[: len(before)] == before and all(data in rest for _, data in packets[len(before) :])
     assert isinstance(said, list) or "is damaged at offset" in str(said)
+
+
+@settings(seeded, max_examples=30)
+@given(st.booleans(), st.integers(0, 2), st.binary(min_size=1, max_size=90), st.integers(20, 60), words)
+def test_a_long_frame_is_cut_into_what_scapy_builds(four, tags, payload, step, sequence):
+    def frame(number, data):
+        packet = eth()
+        for _ in range(tags):
+            packet /= Dot1Q()
+        transport = TCP(seq=(sequence + number * step) % 2**32, flags="A")
+        return bytes(packet / (ip(id=number) if four else ip6()) / transport / data)
+
+    offload = OFFLOAD.pack(1, 1, 1 if four else 4, 0, step, len(frame(0, b"")) - 20, 16)
+    expected = [
+        frame(number, payload[at : at + step]) for number, at in enumerate(range(0, len(payload), step))
+    ]
+    assert segments_of(offload + frame(0, payload)) == expected
+
+
+@settings(seeded, max_examples=30)
+@given(st.lists(payloads, max_size=6), st.sampled_from([b"", b"\0", b"\0\2a", b"\0\x47" + bytes(71)]))
+def test_a_tcp_stream_gives_its_messages_up_to_the_damage(packets, damage):
+    stream = b"".join(len(packet).to_bytes(2) + packet for packet in packets)
+    assert messages_of(stream + damage, longest=70) == (packets, not damage)
+
+
+@seeded
+@given(st.ip_addresses(), st.integers(1, 65535), st.integers(0, 3), st.data())
+def test_a_flow_rule_reads_back_in_any_order(address, port, queue, data):
+    terms = data.draw(st.permutations([f"dst={address}", f"dport={port}", f"queue={queue}"]))
+    (rule,) = parse_rules(",".join(terms), 4)
+    assert (list(rule.dst), rule.ip_version, rule.dport, rule.queue) == (
+        [address],
+        address.version,
+        port,
+        queue,
+    )
 
 
 def random_packet(seed, ttl=None, dport=None, dst=None):

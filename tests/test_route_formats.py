@@ -12,6 +12,7 @@ from ipaddress import ip_address, ip_network
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from mrt_files import DUMP, PEERS, rib
 
 from gpupkt import InputError, PipelineWarning, RouteTable
 from gpupkt._routes import files
@@ -195,24 +196,6 @@ def test_any_text_loads_or_names_its_line(load, text):
 # MRT
 
 
-def rib(prefix, attributes, subtype=None):
-    prefix = ip_network(prefix)
-    body = struct.pack(">IB", 0, prefix.prefixlen) + prefix[0].packed[: (prefix.prefixlen + 7) // 8]
-    body += struct.pack(">HHIH", 1, 0, 0, len(attributes)) + attributes
-    return struct.pack(">IHHI", 0, 13, subtype or prefix.version - 2, len(body)) + body
-
-
-PEERS = struct.pack(">IHHI", 0, 13, 1, 19) + bytes(6) + b"\0\1" + bytes(11)
-GATEWAY = ip_address("2001:db8::1").packed
-DUMP = (
-    PEERS
-    + rib("10.0.0.0/9", b"\x40\1\1\0" + b"\x50\3\0\4\xc0\0\2\1")
-    + rib("0.0.0.0/0", b"")
-    + rib("2001:db8::/127", b"\x80\x0e\x21\x20" + GATEWAY + ip_address("fe80::1").packed)
-    + rib("11.0.0.0/8", b"", subtype=3)  # multicast
-)
-
-
 def by_mrtparse(content):
     """Each prefix with the gateway of its first path."""
     found = {}
@@ -229,6 +212,18 @@ def test_a_dump_gives_each_unicast_prefix_its_gateway(load):
     expected = {"10.0.0.0/9": "0 192.0.2.1", "0.0.0.0/0": "0", "2001:db8::/127": "0 2001:db8::1"}
     assert load(DUMP) == load(bz2.compress(DUMP)) == expected
     assert by_mrtparse(DUMP) == expected | {"11.0.0.0/8": "0"}
+
+
+@given(st.dictionaries(networks, st.integers(1, 2**32 - 1), min_size=1, max_size=6), st.booleans())
+@settings(seeded, max_examples=40)
+def test_any_dump_gives_what_mrtparse_reads(load, routes, long_lengths):
+    content = PEERS
+    for prefix, number in routes.items():
+        four = prefix.version == 4
+        kind, value = (3, number.to_bytes(4)) if four else (14, b"\x10\x20\x01" + number.to_bytes(14))
+        size = len(value).to_bytes(1 + long_lengths)
+        content += rib(prefix, b"\x40\1\1\0" + bytes([0x40 | long_lengths << 4, kind]) + size + value)
+    assert load(content) == by_mrtparse(content) and len(load(content)) == len(routes)
 
 
 @pytest.mark.parametrize("name", ["mrtparse_quagga_rib", "mrtparse_bird-mrtdump_rib"])

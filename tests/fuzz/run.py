@@ -1,4 +1,4 @@
-"""Fuzzes the native parsers under AddressSanitizer, in a copy of the package in build/fuzz."""
+"""Fuzzes the parsers under AddressSanitizer, in a copy of the package in build/fuzz."""
 
 import argparse
 import os

@@ -56,11 +56,30 @@ def mutated(rng, corpus):
     return bytes(data[:LARGEST])
 
 
+def trace_into(edges, pattern):
+    """Does for the lines of Python modules what edges.c does for native code."""
+    names = {str(path) for path in Path(gpupkt.__file__).parent.glob(f"{pattern}.py")}
+
+    def call(frame, *_):
+        def line(frame, *_):
+            nonlocal before
+            edge, before = hash((place, before, frame.f_lineno or 0)) % len(edges), frame.f_lineno or 0
+            edges[edge] = min(edges[edge] + 1, 255)
+            return line
+
+        before, place = 0, frame.f_code.co_firstlineno
+        return line if frame.f_code.co_filename in names else None
+
+    sys.settrace(call)
+
+
 def search(name, seconds, seed, fd):
     target, rng, path = TARGETS[name], random.Random(seed), Path(f"/proc/self/fd/{fd}")
     edges = np.frombuffer((ctypes.c_uint8 * 65536).in_dll(ctypes.CDLL(None), "edges"), np.uint8)
     seen, corpus, waiting = np.zeros_like(edges), [], list(target.seeds)
     runs = refused = 0
+    if not target.native:
+        trace_into(memoryview(edges), target.modules)
     end = time.monotonic() + seconds
     while waiting or time.monotonic() < end:
         given = bool(waiting)

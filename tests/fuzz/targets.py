@@ -1,22 +1,35 @@
 """What `make fuzz` runs. A new parser needs one line in TARGETS."""
 
+import bz2
 import gzip
 import struct
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import NamedTuple
 
 import capture_files as files
+import mrt_files
+import wire_parsers as wire
+from frames import eth, ip, ip6
+from scapy.layers.inet import TCP, UDP
+from scapy.layers.inet6 import IPv6ExtHdrDestOpt, IPv6ExtHdrSegmentRouting
+from scapy.layers.l2 import GRE, Dot1Q
+from scapy.layers.sctp import SCTP
 
 import gpupkt
 from gpupkt._ports.capture.recording import Recording
 from gpupkt._ports.capture.shelf import open_capture
+from gpupkt._ports.flows import flow_rules
+from gpupkt._ports.options import Options
+from gpupkt._yaml.reader import read_file
 
 
 class Target(NamedTuple):
-    modules: str  # a pattern for the .pyx files to instrument, under gpupkt/
+    modules: str  # a pattern for the files to instrument, under gpupkt/ and without their ending
     parse: Callable[[str], object]  # of a file's path; it may raise InputError, and nothing else
     seeds: list[bytes]
+    native: bool = True  # or else it is Python, whose lines are traced
 
 
 def read_capture(path):
@@ -30,6 +43,20 @@ def merge_captures(path):
     source = f"{path},{path}?merge&keep_going&loop=2"
     report = gpupkt.Pipeline(source, [], "/dev/null?format=pcapng", device="cpu", batch_size=4).run()
     assert report.rx == report.tx
+
+
+def read_flow_rules(path):
+    flow_rules(Options("port", "flows=" + Path(path).read_text(errors="replace")), 4)
+
+
+def cut_frame(path):
+    wire.segments_of(Path(path).read_bytes())
+
+
+def offloaded(headers, kind, checksum_offset):
+    frame = bytes(headers / bytes(50))
+    start = len(headers) - len(headers.lastlayer())
+    return wire.OFFLOAD.pack(1, 1, kind, 0, 20, start, checksum_offset) + frame
 
 
 FRAMES = [files.frame(size) for size in (0, 1, 14, 61, 200)]
@@ -53,10 +80,45 @@ ROUTES = [
     b"2001:db8::/32 via fe80::1\n::ffff:1.2.3.4/128\n1:2:3:4:5:6:7:8\nblackhole\t203.0.113.128/25",
     "0.0.0.0/0\n255.255.255.255/32".encode("utf-16"),
 ]
+ROUTES += [
+    b"prefix,via,dev\n10.0.0.0/8,192.0.2.1,1\n",
+    b"R10.0.0.0/8 1\n",
+    b"10.0.0.0/8 proto static metric 5\n\tnexthop via 192.0.2.1 dev 0 weight 2\n\tnexthop dev 1\n",
+]
+ADD_PATH = struct.pack(">IHHIIBBHHIIH", 0, 13, 8, 20, 0, 8, 10, 1, 0, 0, 7, 0)
+MRT = [mrt_files.DUMP, mrt_files.PEERS + ADD_PATH, bz2.compress(mrt_files.DUMP)]
+RULES = [
+    b"allow tcp from 10.0.0.0/8 to any port 80-90,443 # web\ndeny udp from !2001:db8::/32\ndefault allow",
+    b"@10.0.0.0/8\t192.0.2.1/32\t0 : 65535\t80 : 90\t0x06/0xFF\t0x1000/0x1000\t\n",
+    b'Action,Protocol,Source,Source port,dport,Comment\r\nallow,17,::/0,53,"80-85, 90","the #1"\r\n',
+]
+YAML = [
+    b"format: 1\ninputs: a\nstages:\n  - CheckIP\n  - Route: {routes: [::/0, 1e6]}\noutputs:\n- null:\n",
+    b"x-a: &a {b: 'c', d: \"\\u00e9\"}\ne:\n  <<: *a\n  f: |\n    text\n  g: !!str 02:00:00:00:00:07\n",
+]
+FLOWS = [
+    b"dst=239.1.2.3,dport=5000,queue=0;eth_dst=02:00:00:00:00:07,vlan=5;src=2001:db8::/32;all,priority=1"
+]
+OFFLOADED = [
+    offloaded(eth() / ip() / TCP(), 1, 16),
+    offloaded(eth() / Dot1Q() / ip6() / IPv6ExtHdrDestOpt() / UDP(), 5, 6),
+    offloaded(eth() / ip6() / IPv6ExtHdrSegmentRouting(addresses=["::1", "::2"]) / TCP(), 4, 16),
+    offloaded(eth() / ip() / UDP(dport=4789) / bytes(8) / eth() / ip() / TCP(), 1, 16),
+    offloaded(eth() / ip() / GRE() / ip6() / TCP(), 4, 16),
+    offloaded(eth() / ip() / SCTP(), 0, 8),
+]
+DATAGRAMS = [files.pcap([each[wire.OFFLOAD.size :]]) for each in OFFLOADED]
 
 TARGETS = {
     "pcap": Target("_ports/capture/*", read_capture, [*PCAP, LONG[0]]),
     "pcapng": Target("_ports/capture/*", read_capture, [*PCAPNG, b"".join(PCAPNG), LONG[1]]),
     "merge": Target("_ports/capture/*", merge_captures, [*PCAP, *PCAPNG, gzip.compress(PCAP[0])]),
     "routes": Target("_routes/*", gpupkt.RouteTable.load, ROUTES),
+    "mrt": Target("_routes/*", gpupkt.RouteTable.load, MRT),
+    "rules": Target("_rules/*", gpupkt.RuleTable.load, RULES, native=False),
+    "yaml": Target("_yaml/*", read_file, YAML, native=False),
+    "flows": Target("_ports/flows", read_flow_rules, FLOWS, native=False),
+    "offload": Target("_ports/sockets/offload", cut_frame, OFFLOADED),
+    "payload": Target("_ports/sockets/udp_sink", wire.send_payloads, DATAGRAMS),
+    "tcp": Target("_ports/sockets/tcp_source", wire.read_stream, [b"\0\5hello\0\0\1\0" + bytes(256)]),
 }
