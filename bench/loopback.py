@@ -2,7 +2,7 @@
 
 Senders and receivers each have a core. A rate is what the receiver got. A stage in the timed receiver
 checks each message's length, head and tail. No NIC is involved. With --zerocopy, iperf3 resends the
-pages of a file that never changes; a pipeline's buffers do change, so its sender always copies.
+pages of a file that never changes. So does `gen:` with long TCP messages; shorter ones are copied.
 """
 
 from __future__ import annotations

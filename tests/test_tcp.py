@@ -1,7 +1,9 @@
 """The tcp:// port, against the kernel's own sockets. test_port_contract.py has what all ports share."""
 
 import contextlib
+import gc
 import random
+import signal
 import socket
 import struct
 import threading
@@ -25,6 +27,7 @@ from socket_support import (
 )
 
 import gpupkt
+from gpupkt._ports.packets import PacketsPort
 from support import check_balance
 
 PREFIXES = {"u16_be": ">H", "u16_le": "<H", "u32_be": ">I", "u32_le": "<I", "u64_be": ">Q", "u64_le": "<Q"}
@@ -307,3 +310,69 @@ def test_bad_ports_are_named_with_the_cause(options, cause):
 def test_address_in_use_is_named(server):
     with pytest.raises(gpupkt.InputError, match="already in use; `ss"):
         gpupkt.Pipeline(url("tcp", server.getsockname())).run(count=0)
+
+
+LONG = [20_000, 16_384, 5, 70_001, 3 << 20, 16_383, 20_000, 0, 1 << 20]
+
+
+def test_unchanging_messages_go_by_reference(server):
+    """Only this test writes to them, to see that the kernel made no copy."""
+    source = PacketsPort([bytes(20_000)])
+    send(source, url("tcp", server.getsockname(), "size=20000"))
+    memoryview(source._packets.memory)[7] = 1
+    assert read_all(server.accept()[0])[7] == 1
+
+
+@pytest.mark.parametrize("prefix", ["u32_be", "u64_le"])
+def test_long_and_short_messages_keep_their_order_and_prefixes(server, prefix):
+    packets = messages(LONG) * 3
+    pipeline = gpupkt.Pipeline(packets, [], url("tcp", server.getsockname(), f"prefix={prefix}")).start()
+    assert pipeline.wait(0.05) is None
+    expected = b"".join(struct.pack(PREFIXES[prefix], len(packet)) + packet for packet in packets)
+    assert read_all(server.accept()[0]) == expected
+    assert finished(pipeline).drops == {}
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_what_the_peer_has_not_read_outlasts_the_run_and_the_next(server, writes):
+    packets = messages([17_000, 18_000])
+    source = PacketsPort(packets)
+    port = url("tcp", server.getsockname())
+    gpupkt.Pipeline(source, [flip_last] * writes, port, device="python").run()
+    gpupkt.Pipeline(source, [flip_last], "null:", device="python").run()
+    del source
+    gc.collect()
+    gpupkt.Pipeline(messages([17_000, 18_000], seed=2), [], "null:").run()
+    assert read_all(server.accept()[0]) == prefixed(map(flipped, packets) if writes else packets)
+
+
+def test_nothing_in_the_pipe_reaches_the_next_peer_or_counts_as_sent():
+    address, packets = endpoint(), [number.to_bytes(4) * 12_500 for number in range(600)]
+    with socket.create_server(address) as server:
+        pipeline = gpupkt.Pipeline(packets, [], url("tcp", address, "reconnect")).start()
+        sock, held = server.accept()[0], [-1]
+        while len(held) < 4 or len(set(held[-4:])) > 1:
+            time.sleep(0.1)
+            held.append(len(sock.recv(32 << 20, socket.MSG_PEEK)))
+        reset(sock)
+        with server.accept()[0] as sock, sock.makefile("rb") as stream:
+            rest = list(unprefixed(stream))
+    with pytest.warns(gpupkt.PipelineWarning, match="lost a connection"):
+        report = finished(pipeline)
+    assert rest == packets[-len(rest) :]
+    assert report.tx.packets == held[-1] // 50_004 + len(rest) == 600 - report.drops["output_failed"]
+
+
+def test_a_closed_peer_raises_no_sigpipe(server):
+    signals = []
+    before = signal.signal(signal.SIGPIPE, lambda *_: signals.append(1))
+    try:
+        port = url("tcp", server.getsockname())
+        for _ in range(5):
+            pipeline = gpupkt.Pipeline("gen:?size=20000&flows=1", [], port).start()
+            with server.accept()[0] as sock:
+                sock.shutdown(socket.SHUT_RDWR)  # an orderly end, then a reset: EPIPE
+            failure(pipeline, "lost its connection")
+    finally:
+        signal.signal(signal.SIGPIPE, before)
+    assert not signals

@@ -18,6 +18,7 @@ cdef class ReplaySource(Source):
     If stages write, each packet is a copy, so the set never changes.
     """
 
+    cdef readonly object packets
     cdef Memory memory
     cdef Arena arena
     cdef const uint64_t[::1] offset
@@ -33,7 +34,7 @@ cdef class ReplaySource(Source):
 
     def __init__(self, packets, count, bint writes, size_t in_flight):
         self.memory, self.offset, self.link_type = packets.memory, packets.offset, packets.link_type
-        self.length, self.wire_length = packets.length, packets.wire_length
+        self.packets, self.length, self.wire_length = packets, packets.length, packets.wire_length
         self.timed = packets.time is not None
         if self.timed:
             self.time = packets.time
@@ -88,3 +89,12 @@ cdef class ReplaySource(Source):
 
     def progress(self):
         return None if self.endless else (self.done, self.count)
+
+
+def unchanging_sets(inputs):
+    """The `PacketSet`s whose own bytes these open ports lend.
+
+    Nothing writes to their memory again, in this run or after it, so a sink may pass it on by reference.
+    """
+    sources = [each for port in inputs for each in port._sources if isinstance(each, ReplaySource)]
+    return [each.packets for each in sources if len(each.packets) and (<ReplaySource>each).arena is None]

@@ -7,11 +7,13 @@ from typing import TypedDict
 
 from gpupkt._ports.base import Use
 from gpupkt._ports.options import Options
+from gpupkt._ports.replay import unchanging_sets
 from gpupkt._ports.sockets.endpoint import Address, EndpointPort
 from gpupkt._ports.sockets.tcp_dial import Acceptor, Dialler
 from gpupkt._ports.sockets.tcp_link import Link
 from gpupkt._ports.sockets.tcp_sink import StreamSink
 from gpupkt._ports.sockets.tcp_source import StreamSource
+from gpupkt._ports.sockets.tcp_splice import SHORTEST, Splicer
 
 LONGEST = 1 << 30
 DEFAULT_LONGEST = 16 << 20
@@ -45,8 +47,7 @@ class TcpPort(EndpointPort):
         if use.receive:
             self._sources = [StreamSource(link, self._framing, window) for link in self._links]
         if use.send:
-            patient = self._when_full != "drop"
-            self._pair_sinks([StreamSink(link, self._framing, patient) for link in self._links], use)
+            self._pair_sinks([self._sink(link, use) for link in self._links], use)
 
     def _counters(self) -> dict[str, int]:
         return {
@@ -62,6 +63,12 @@ class TcpPort(EndpointPort):
         with self._trying("listen"):
             listener.listen(socket.SOMAXCONN)
         return Acceptor(listener, self._timeout, None if self._reconnect else self._queues)
+
+    def _sink(self, link: Link, use: Use) -> StreamSink:
+        sets = [each for each in unchanging_sets(use.inputs) if each.length.max() >= SHORTEST]
+        with self._trying("make a pipe"):
+            splicer = Splicer(sets, self._framing, self._cleanup) if sets else None
+        return StreamSink(link, self._framing, self._when_full != "drop", splicer)
 
     def _link(self, door: Acceptor | Dialler, use: Use) -> Link:
         link = Link(self, door, use.receive, use.send, self._reconnect)

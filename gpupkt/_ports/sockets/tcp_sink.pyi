@@ -1,6 +1,7 @@
 from gpupkt._ports.sockets.sink import SocketSink
 from gpupkt._ports.sockets.tcp import Framing
 from gpupkt._ports.sockets.tcp_link import Link
+from gpupkt._ports.sockets.tcp_splice import Splicer
 
 class StreamSink(SocketSink):
-    def __init__(self, link: Link, framing: Framing, patient: bool) -> None: ...
+    def __init__(self, link: Link, framing: Framing, patient: bool, splicer: Splicer | None) -> None: ...

@@ -17,6 +17,7 @@ from gpupkt._ports.sockets.linux cimport (
 )
 from gpupkt._ports.sockets.sink cimport SocketSink
 from gpupkt._ports.sockets.tcp_link cimport READER, WRITER, Link
+from gpupkt._ports.sockets.tcp_splice cimport Splicer
 
 cdef enum:
     MOST_PIECES = 1024  # IOV_MAX
@@ -33,11 +34,15 @@ cdef int64_t PATIENCE_NS = 3_000_000
 
 
 cdef class StreamSink(SocketSink):
-    """A message is taken once its first byte is written. What the socket has no room for waits in `spill`."""
+    """A message is taken once its first byte is written. What the socket has no room for waits in `spill`.
+
+    Bytes that the splicer holds count as written, and go before any others.
+    """
 
     cdef Link link
     cdef Framing framing
     cdef bint patient
+    cdef Splicer splicer
     cdef Memory spill_memory
     cdef iovec spill
     cdef iovec pieces[MOST_PIECES]
@@ -49,9 +54,9 @@ cdef class StreamSink(SocketSink):
     cdef uint64_t owed  # their bytes in the stream
     cdef uint64_t lost_packets, lost_bytes
 
-    def __init__(self, Link link, Framing framing, bint patient):
-        """If `patient`, a call waits a moment for room in the socket."""
-        self.link, self.framing, self.patient = link, framing, patient
+    def __init__(self, Link link, Framing framing, bint patient, Splicer splicer):
+        """If `patient`, a call waits a moment for room in the socket. Without a `splicer` it always copies."""
+        self.link, self.framing, self.patient, self.splicer = link, framing, patient, splicer
         self.spill_memory = Memory(framing.prefix + framing.longest)
         if framing.prefix:
             misfit = {"too_big": f"max_size is {framing.longest:,} bytes"}
@@ -68,15 +73,16 @@ cdef class StreamSink(SocketSink):
                 return self.refuse(NO_PEER)
             return 0
         cdef int64_t deadline = monotonic_ns() + PATIENCE_NS if self.patient else 0
-        if self.spill.iov_len:
-            self.write(&self.spill, 1, deadline)
+        self.catch_up(deadline)
         if self.newest - self.oldest > LEDGER // 2:
             self.settle()
-        if self.spill.iov_len or self.newest - self.oldest == LEDGER:
+        if self.waiting() or self.newest - self.oldest == LEDGER:
             self.error = self.error or take_error(self.link.fd)
             return 0
-        self.gather(batch, first)
-        cdef size_t size, written = self.write(self.pieces, self.piece_count, deadline)
+        cdef bint splices = self.gather_unchanging(batch, first)
+        if not splices:
+            self.gather(batch, first)
+        cdef size_t size, written = self.write(self.pieces, self.piece_count, splices, deadline)
         cdef int index = first
         while written:
             size = self.framing.prefix + batch.length[index]
@@ -92,12 +98,41 @@ cdef class StreamSink(SocketSink):
     cdef inline bint fits(self, uint32_t length) noexcept nogil:
         return length <= self.framing.longest if self.framing.prefix else length == self.framing.longest
 
+    cdef inline size_t piped(self) noexcept nogil:
+        return 0 if self.splicer is None else self.splicer.held
+
+    cdef inline size_t waiting(self) noexcept nogil:
+        """The bytes that were taken, and are not in the socket yet."""
+        return self.piped() + self.spill.iov_len
+
+    cdef inline const uint8_t* unchanging_prefix(self, Batch* batch, int i) noexcept nogil:
+        return NULL if self.splicer is None else self.splicer.prefix_of(batch.data[i], batch.length[i])
+
+    cdef inline int end_of(self, Batch* batch, int first) noexcept nogil:
+        return min(batch.count, first + <int>(LEDGER - (self.newest - self.oldest)))
+
+    cdef bint gather_unchanging(self, Batch* batch, int first) noexcept nogil:
+        """Lays out in `pieces` the next messages that can be spliced. False if the first cannot."""
+        cdef const uint8_t* prefix
+        cdef size_t total = 0, count = 0
+        cdef int i
+        for i in range(first, self.end_of(batch, first)):
+            prefix = self.unchanging_prefix(batch, i)
+            if not prefix or not self.fits(batch.length[i]) or count + 2 > MOST_PIECES or total >= MOST_BYTES:
+                break
+            if self.framing.prefix:
+                count = add_piece(self.pieces, count, prefix, self.framing.prefix)
+            count = add_piece(self.pieces, count, batch.data[i], batch.length[i])
+            total += batch.length[i]
+        self.piece_count = count
+        return count > 0
+
     cdef void gather(self, Batch* batch, int first) noexcept nogil:
         """Lays out the next messages in `pieces`."""
         cdef size_t length, copied, staged = 0, total = 0, count = 0
-        cdef int i, end = min(batch.count, first + <int>(LEDGER - (self.newest - self.oldest)))
+        cdef int i
         cdef Framing framing = self.framing
-        for i in range(first, end):
+        for i in range(first, self.end_of(batch, first)):
             length = batch.length[i]
             copied = framing.prefix + (length if length <= SHORT else 0)
             if not self.fits(length) or count + 2 > MOST_PIECES or staged + copied > STAGING:
@@ -114,7 +149,22 @@ cdef class StreamSink(SocketSink):
                 break
         self.piece_count = count
 
-    cdef size_t write(self, iovec* pieces, size_t count, int64_t deadline) noexcept nogil:
+    cdef void catch_up(self, int64_t deadline) noexcept nogil:
+        if self.empty_pipe(deadline) and self.spill.iov_len:
+            self.write(&self.spill, 1, False, deadline)
+
+    cdef bint empty_pipe(self, int64_t deadline) noexcept nogil:
+        """Returns whether it managed by the deadline."""
+        while self.piped() and not self.error:
+            self.error = self.splicer.push(self.link.fd)
+            if self.piped() and not self.await_room(deadline):
+                break
+        return not self.piped()
+
+    cdef inline bint await_room(self, int64_t deadline) noexcept nogil:
+        return monotonic_ns() < deadline and ready(self.link.fd, POLLOUT, 1)
+
+    cdef size_t write(self, iovec* pieces, size_t count, bint splices, int64_t deadline) noexcept nogil:
         """Writes until the deadline, trimming the pieces as it goes. Returns the bytes written."""
         cdef msghdr message
         cdef size_t step, total = 0
@@ -122,7 +172,11 @@ cdef class StreamSink(SocketSink):
         memset(&message, 0, sizeof(message))
         while not self.error:
             message.msg_iov, message.msg_iovlen = pieces, count
-            size = sendmsg(self.link.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
+            if splices:
+                size = self.splicer.take(pieces, count)
+                splices = size > 0
+            if not splices:
+                size = sendmsg(self.link.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
             if size < 0 and errno not in (EAGAIN, EINTR):
                 self.error = errno
             while size > 0:
@@ -131,7 +185,7 @@ cdef class StreamSink(SocketSink):
                 size, total = size - step, total + step
                 if not pieces.iov_len:
                     pieces, count = pieces + 1, count - 1
-            if not count or monotonic_ns() >= deadline or not ready(self.link.fd, POLLOUT, 1):
+            if not self.empty_pipe(deadline) or not count or not (splices or self.await_room(deadline)):
                 break
         return total
 
@@ -149,14 +203,13 @@ cdef class StreamSink(SocketSink):
         ioctl(self.link.fd, SIOCOUTQ, &queued)
         while self.oldest < self.newest:
             size = self.framing.prefix + self.ledger[self.oldest % LEDGER]
-            if self.owed - size < queued + self.spill.iov_len:
+            if self.owed - size < queued + self.waiting():
                 break
             self.owed -= size
             self.oldest += 1
 
     cdef int flush(self) except -1 nogil:
-        if self.spill.iov_len:
-            self.write(&self.spill, 1, 0)
+        self.catch_up(0)
         if self.oldest < self.newest:
             self.settle()
         if self.oldest < self.newest:
@@ -185,6 +238,8 @@ cdef class StreamSink(SocketSink):
         self.lost_packets += self.newest - self.oldest
         self.lost_bytes += self.owed - (self.newest - self.oldest) * self.framing.prefix
         self.oldest = self.newest = self.owed = self.spill.iov_len = 0
+        if self.piped():
+            self.splicer.discard()
 
     def unsent(self):
         if self.oldest < self.newest:
