@@ -4,7 +4,7 @@ The script makes two network namespaces of its own. Rates and timing errors come
 the receiver, as tcpdump records them, and every frame that arrives is compared with the file. A packet's
 timing error is its distance from the file's schedule, which is laid over the arrivals so that their median
 error is 0. The error of each gap by itself is shown too, which leaves out drift. Senders get one core, and
-tcpdump another. No NIC is involved.
+tcpdump another. bare_send.c shows what the kernel alone allows. No NIC is involved.
 """
 
 from __future__ import annotations
@@ -37,6 +37,7 @@ from scapy.sendrecv import sendp
 from scapy.utils import rdpcap
 sendp(rdpcap(sys.argv[1]), iface="near", verbose=False)
 """
+BARE_WAYS, BARE_LONGEST = ["sendmmsg", "bypass", "tx_ring", "af_xdp"], 2000
 # Ethernet to an address that nobody has, IPv4 and UDP. The payload starts with the frame's number.
 HEADERS = "020000000099 020000000001 0800 4500{:04x} 00000000 40110000 c0000201 c0000202 00090009 {:04x}0000"
 
@@ -96,7 +97,7 @@ def summary(values: Sequence[float], digits: int) -> str:
     return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
 
 
-def top_speed(far: list[str], folder: Path, size: int, runs: int) -> None:
+def top_speed(far: list[str], folder: Path, size: int, ways: list[str], runs: int) -> None:
     many, few = str(folder / "many.pcap"), str(folder / "few.pcap")
     count = min(500_000, 150_000_000 // size)
     sent = write_capture(Path(many), size, np.arange(count))
@@ -106,6 +107,10 @@ def top_speed(far: list[str], folder: Path, size: int, runs: int) -> None:
         "tcpreplay": ([*TCPREPLAY, "--topspeed", many], sent),
         "sendp": ([*PINNED, sys.executable, "-c", SENDP, few], sent[:3000]),
     }
+    if size <= BARE_LONGEST:
+        bare = str(folder / "bare_send")
+        subprocess.run(["cc", "-O2", Path(__file__).with_name("bare_send.c"), "-o", bare], check=True)
+        senders |= {f"bare {way}": ([*PINNED, bare, way, "near", many], sent) for way in ways}
     rates: dict[str, list[float]] = {name: [] for name in senders}
     for _ in range(runs):
         for name, (command, frames) in senders.items():
@@ -113,10 +118,9 @@ def top_speed(far: list[str], folder: Path, size: int, runs: int) -> None:
             rates[name].append((len(times) - 1) / (times[-1] - times[0]) * 1e9)
     print(f"\nTop speed in packets/s, {count:,} frames of {size:,} bytes (3,000 for sendp)")
     for name, found in rates.items():
-        ratio = statistics.median(rates["gpupkt"]) / statistics.median(found)
-        print(
-            f"  {name:<15} {summary(found, 0)}" + f"  gpupkt is {ratio:.2f} times this" * (name != "gpupkt")
-        )
+        ours, this, sendp = map(statistics.median, (rates["gpupkt"], found, rates["sendp"]))
+        ratios = f"{this / sendp:5.1f} times sendp; gpupkt is {ours / this:.2f} times this"
+        print(f"  {name:<15} {summary(found, 0):<32} {ratios}")
 
 
 def timing(far: list[str], folder: Path, pps: int, runs: int) -> None:
@@ -166,6 +170,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="*", default=[64, 1514], help="for top speed")
     parser.add_argument("--rates", type=int, nargs="*", default=[1000, 50_000], help="for timing")
+    parser.add_argument("--bare", nargs="*", default=BARE_WAYS, choices=BARE_WAYS, help="those to compare")
+    parser.add_argument("--no-growth", action="store_true", help="leave out the larger file")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--dir", type=Path, default="/dev/shm", help="where to put the captures")
     parser.add_argument("--unshared", action="store_true", help=argparse.SUPPRESS)
@@ -179,10 +185,11 @@ def main() -> None:
     print(f"{machine()}; a veth, no NIC; median (range) of {arguments.runs} runs; {version.splitlines()[0]}")
     with far_host() as far, tempfile.TemporaryDirectory(dir=arguments.dir) as folder:
         for size in arguments.sizes:
-            top_speed(far, Path(folder), size, arguments.runs)
+            top_speed(far, Path(folder), size, arguments.bare, arguments.runs)
         for pps in arguments.rates:
             timing(far, Path(folder), pps, arguments.runs)
-        growth(far, Path(folder), arguments.runs)
+        if not arguments.no_growth:
+            growth(far, Path(folder), arguments.runs)
 
 
 if __name__ == "__main__":
