@@ -1,7 +1,8 @@
 """Times roce:// beside ib_send_bw (Debian's perftest), on the guest's Soft-RoCE device.
 
-    tools/rdma-guest "$PWD/.venv/bin/python bench/roce.py"
+    python bench/roce.py --boot
 
+Without --boot it is to run inside tools/rdma-guest, where compiling its stage takes some minutes.
 The processor and the device are both emulated, so only the ratios mean anything.
 """
 
@@ -9,11 +10,16 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import os
+import shlex
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 
 import gpupkt
@@ -68,12 +74,30 @@ def time_ib_send_bw(size: int, count: int, flags: str) -> float:
     return float(row[3]) * 8e-6 * 2**20 or time_ib_send_bw(size, count, flags)
 
 
+def boot(words: list[str]) -> int:
+    """Compiles the stage out here, and runs this script in the guest."""
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["GPUPKT_CACHE"] = cache
+        gpupkt.Pipeline([], [check_stamps], "null:", device="cpu")
+        script = shlex.join([sys.executable, __file__, *words])
+        command = f"cp -r {shlex.quote(cache)} /run/tmp/cache; GPUPKT_CACHE=/run/tmp/cache {script}"
+        return subprocess.run([Path(__file__).parents[1] / "tools" / "rdma-guest", command]).returncode
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
+    )
     parser.add_argument("--sizes", type=int, nargs="+", default=[4096, 65536, 8 << 20], help="multiples of 8")
     parser.add_argument("--megabytes", type=int, default=128, help="in each run")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--boot", action="store_true", help="start the guest, and run there")
     arguments = parser.parse_args()
+    # The cache's key has the processor in it, so both sides name the same one.
+    os.environ["NUMBA_CPU_NAME"] = "x86-64"
+    llvm.get_host_cpu_name, llvm.get_host_cpu_features = lambda: "x86-64", llvm.FeatureMap
+    if arguments.boot:
+        sys.exit(boot([word for word in sys.argv[1:] if word != "--boot"]))
     print(f"Soft-RoCE, no NIC. Mb/s: median of {arguments.runs} runs (range), and against the peer's best")
     for size in arguments.sizes:
         count = max(5, (arguments.megabytes << 20) // size)
