@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import random
+import resource
 import threading
 import time
 
@@ -200,3 +201,18 @@ def test_mistakes_are_named():
     with pytest.raises(gpupkt.InputError, match="both ends are only inputs"):
         gpupkt.Pipeline(roce(port, f"{SMALL}&mode=connect"), [], "null:").start()
     failure(listening, "both ends are only inputs")
+
+
+@pytest.mark.parametrize("limit", [resource.RLIM_INFINITY, 1 << 30])
+@each_operation
+def test_unchanging_messages_are_registered_only_where_memory_is_not_limited(monkeypatch, operation, limit):
+    sizes, sent = [], messages([5000, 0, 1, 4097] * 10)
+
+    def region(*args, **access):
+        sizes.append((made := ibverbs.MemoryRegion(*args, **access)).size)
+        return made
+
+    monkeypatch.setattr("gpupkt._ports.rdma.session.resource.getrlimit", lambda _: (limit, limit))
+    monkeypatch.setattr("gpupkt._ports.rdma.session.MemoryRegion", region)
+    assert transfer(sent, SMALL, f"{SMALL}&operation={operation}")[0] == sent
+    assert (max(sizes) > 90_000) == (operation != "read" and limit == resource.RLIM_INFINITY)

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from gpupkt._engine.batch cimport Batch
 from gpupkt.ibverbs._completion cimport CompletionQueue
-from gpupkt.ibverbs._verbs cimport ibv_qp, ibv_send_wr
+from gpupkt.ibverbs._verbs cimport ibv_qp, ibv_send_wr, ibv_sge
 
 
 # Memory at either end. Positions in a ring count bytes since the connection began, and never wrap.
@@ -48,6 +48,7 @@ cdef class Link:
     cdef uint64_t window, posted, announced, landed, lent, released
 
     cdef Ring outbox, peer_ring
+    cdef const uint64_t[:, ::1] unchanging  # the address, size and key of memory that needs no copy
     cdef uint64_t sent, completed, confirmed
     cdef bint blocked  # a message found no room, and none has been made since
 
@@ -70,4 +71,5 @@ cdef class Link:
     cdef void fail(self, int fault) noexcept nogil
     cdef int lend(self, Batch* batch, int limit, int64_t now) noexcept nogil
     cdef void take_back(self, uint64_t last) noexcept nogil
+    cdef ibv_sge stage(self, const uint8_t* data, uint32_t length, uint64_t position) noexcept nogil
     cdef int send(self, Batch* batch, int first) noexcept nogil

@@ -1,5 +1,7 @@
+from collections.abc import Sequence
+
 from gpupkt._ports.rdma.hello import Hello
-from gpupkt.ibverbs import QueuePair
+from gpupkt.ibverbs import MemoryRegion, QueuePair
 
 MAILBOX_SIZE: int
 
@@ -17,7 +19,14 @@ class Link:
     lost_incoming: int
     def __init__(self, depth: int, max_size: int) -> None: ...
     def attach(
-        self, pair: QueuePair, own: Hello, peer: Hello, ring_key: int, outbox_key: int, mailbox_key: int
+        self,
+        pair: QueuePair,
+        own: Hello,
+        peer: Hello,
+        ring_key: int,
+        outbox_key: int,
+        mailbox_key: int,
+        unchanging: Sequence[MemoryRegion],
     ) -> None: ...
     def tend(self, beat: bool = False, leave: bool = False) -> int: ...
     def detach(self) -> None: ...

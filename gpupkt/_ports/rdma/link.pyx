@@ -8,6 +8,7 @@ from the lengths of those before it, so only its length travels with it:
     read   an empty WRITE with the length as immediate data, on which the receiver READs the outbox
 
 Each end WRITEs its `Status` to the other's mailbox. A sender goes only as far as that says there is room.
+Bytes that never change are sent or written from where they lie, and their place in the outbox stays unused.
 """
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
@@ -15,6 +16,8 @@ from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock,
 )
 from libc.string cimport memcpy, memset
+
+import numpy as np
 
 from gpupkt._engine.batch cimport LINK_MESSAGE, append
 from gpupkt._engine.port cimport REFUSED
@@ -71,12 +74,17 @@ cdef class Link:
     cdef void let_go(self) noexcept nogil:
         PyThread_release_lock(self.lock)
 
-    def attach(self, QueuePair pair, own, peer, uint32_t ring_key, uint32_t outbox_key, uint32_t mailbox_key):
+    def attach(
+        self, QueuePair pair, own, peer, uint32_t ring_key, uint32_t outbox_key, uint32_t mailbox_key,
+        unchanging,
+    ):
         """Starts on an established connection, given both hellos and the local keys. It must be `empty`."""
         cdef c.ibv_wc stale
+        regions = np.array([(each.address, each.size, each.lkey) for each in unchanging], np.uint64)
         with nogil:
             self.acquire()
         try:
+            self.unchanging = regions.reshape(-1, 3)
             self.ring = Ring(own.ring_address, own.ring_lines * LINE, ring_key, 0, 0)
             self.outbox = Ring(own.outbox_address, own.outbox_lines * LINE, outbox_key, 0, 0)
             self.mailbox = Ring(own.status_address, 0, mailbox_key, 0, 0)
@@ -324,6 +332,17 @@ cdef class Link:
         self.released = last + 1
         self.offer()
 
+    cdef c.ibv_sge stage(self, const uint8_t* data, uint32_t length, uint64_t position) noexcept nogil:
+        """Where the device finds a message, which is copied to its place in the outbox if it has to be."""
+        cdef Py_ssize_t i
+        cdef uint64_t offset
+        for i in range(0 if self.sends_by == BY_READ else self.unchanging.shape[0]):
+            offset = <size_t>data - self.unchanging[i, 0]
+            if offset < self.unchanging[i, 1] and length <= self.unchanging[i, 1] - offset:
+                return c.ibv_sge(<size_t>data, length, self.unchanging[i, 2])
+        memcpy(<void*>address_of(&self.outbox, position), data, length)
+        return c.ibv_sge(address_of(&self.outbox, position), length, self.outbox.key)
+
     cdef int send(self, Batch* batch, int first) noexcept nogil:
         cdef c.ibv_send_wr chain[CHAIN]
         cdef c.ibv_sge pieces[CHAIN]
@@ -346,8 +365,7 @@ cdef class Link:
                 break
             position = place(&self.outbox, length)
             self.outgoing[number % self.depth] = Message(position, length)
-            pieces[count] = c.ibv_sge(address_of(&self.outbox, position), length, self.outbox.key)
-            memcpy(<void*>pieces[count].addr, batch.data[first + count], length)
+            pieces[count] = self.stage(batch.data[first + count], length, position)
             if self.sends_by == BY_SEND:
                 request(&chain[count], MESSAGE, c.IBV_WR_SEND, &pieces[count])
             else:

@@ -10,6 +10,7 @@ from gpupkt._ports.rdma.hello import LINE, OPERATIONS
 from gpupkt._ports.rdma.keeper import Keeper, Plan
 from gpupkt._ports.rdma.messages import MessageSink, MessageSource
 from gpupkt._ports.rdma.session import Sessions, Terms
+from gpupkt._ports.replay import unchanging_sets
 from gpupkt._ports.sockets.endpoint import EndpointPort
 from gpupkt.ibverbs import Listener
 
@@ -49,10 +50,11 @@ class RocePort(EndpointPort):
             peer = address if self._dials else self._cleanup.enter_context(Listener(*address))
             plan = Plan(self.name, peer, self._reconnect, self._warn)
             sizes = self._memory, self._buffer, use, self._cleanup
+            unchanging = [each.memory for each in unchanging_sets(use.inputs)] if use.send else []
             for _ in range(self._queues):
                 ring = Buffers(*sizes) if use.receive else None
                 outbox = Buffers.for_sending(*sizes) if use.send else None
-                sessions = Sessions(self._terms, ring, outbox, self._cleanup)
+                sessions = Sessions(self._terms, ring, outbox, unchanging, self._cleanup)
                 if isinstance(peer, Listener) and peer.device:  # so that a failure shows before the run
                     sessions.register(peer.device)
                 sources.append(MessageSource(sessions.link, ring) if ring else None)

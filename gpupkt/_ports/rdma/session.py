@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import resource
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from gpupkt._engine.memory import Memory
 from gpupkt._errors import InputError, RunError
 from gpupkt._ports.rdma.buffers import Buffers
 from gpupkt._ports.rdma.hello import LINE, OPERATIONS, Hello, MismatchError
@@ -47,14 +49,22 @@ class Registration(NamedTuple):
     queue: CompletionQueue
     ring: MemoryRegion | None
     outbox: MemoryRegion | None
+    unchanging: list[MemoryRegion]
 
 
 class Sessions:
     def __init__(
-        self, terms: Terms, ring: Buffers | None, outbox: Buffers | None, cleanup: contextlib.ExitStack
+        self,
+        terms: Terms,
+        ring: Buffers | None,
+        outbox: Buffers | None,
+        unchanging: Sequence[Memory],
+        cleanup: contextlib.ExitStack,
     ) -> None:
+        """`unchanging` is memory that messages may lie in, and that nothing writes to."""
         self.link, self.terms = Link(terms.depth, terms.max_size), terms
         self._ring, self._outbox = ring, outbox
+        self._unchanging = unchanging if terms.operation != "read" and _may_lock_freely() else []
         self._registered: dict[str, Registration] = {}
         self._cleanup = cleanup.enter_context(contextlib.ExitStack())
 
@@ -70,14 +80,22 @@ class Sessions:
                 keep(CompletionQueue(device, 2 * depth)),
                 keep(self._ring.register(domain, remote_write=True)) if self._ring else None,
                 keep(self._outbox.register(domain, remote_read=readable)) if self._outbox else None,
+                list(map(keep, self._register_unchanging(domain))),
             )
         return self._registered[device.name]
+
+    def _register_unchanging(self, domain: ProtectionDomain) -> list[MemoryRegion]:
+        regions = []
+        for memory in self._unchanging:
+            with contextlib.suppress(InputError, RunError):  # then its messages are copied
+                regions.append(MemoryRegion(domain, memoryview(memory)))
+        return regions
 
     @contextlib.contextmanager
     def running(self, connection: Connection) -> Iterator[None]:
         """Establishes a connection and has the link use it, then closes it."""
         with connection, contextlib.ExitStack() as stack:
-            domain, queue, ring, outbox = self.register(connection.device)
+            domain, queue, ring, outbox, unchanging = self.register(connection.device)
             mailbox = stack.enter_context(MemoryRegion(domain, MAILBOX_SIZE, remote_write=True))
             pair = QueuePair(domain, queue, depth=self.terms.queue_depth, connection=connection)
             stack.enter_context(pair)
@@ -92,7 +110,8 @@ class Sessions:
                     f"the peer is not gpupkt, so operation={self.terms.operation} cannot work"
                 )
             link = self.link
-            link.attach(pair, own, peer, ring.lkey if ring else 0, outbox.lkey if outbox else 0, mailbox.lkey)
+            keys = ring.lkey if ring else 0, outbox.lkey if outbox else 0, mailbox.lkey
+            link.attach(pair, own, peer, *keys, unchanging)
             try:
                 yield
             finally:
@@ -106,6 +125,11 @@ class Sessions:
             return self.link.said_goodbye or self.link.broken or connection.wait_disconnected(0)
 
         _wait_until(said)
+
+
+def _may_lock_freely() -> bool:
+    """Under a limit, memory that is locked only for speed could leave too little for buffers."""
+    return resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] == resource.RLIM_INFINITY
 
 
 def _offer(region: MemoryRegion | None) -> tuple[int, int, int]:
