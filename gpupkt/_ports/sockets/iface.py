@@ -69,7 +69,10 @@ class InterfacePort(SocketPort):
 
     def _start(self) -> None:
         for sock in self._rings:
-            iface_filter.admit(sock, self._reads_outgoing, self._mark)
+            if self._mark or self._queues > 1:  # older kernels give a fan-out group outgoing frames too
+                iface_filter.admit(sock, self._reads_outgoing, self._mark)
+            else:
+                iface_filter.admit_all(sock)
 
     def _mac_and_mtu(self) -> tuple[int | None, int | None]:
         mac = self._ask(SIOCGIFHWADDR, ">Q") & 0xFFFFFFFFFFFF  # after the two bytes of its type

@@ -6,7 +6,7 @@ import ctypes
 import socket
 import struct
 
-SO_ATTACH_FILTER = 26
+SO_ATTACH_FILTER, SO_DETACH_FILTER = 26, 27
 
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _PACKET_TYPE, _MARK = 0xFFFFF000 + 4, 0xFFFFF000 + 20  # SKF_AD_PKTTYPE and SKF_AD_MARK
@@ -17,6 +17,11 @@ _Instruction = tuple[int, int, int, int]  # a struct sock_filter
 
 def admit_none(sock: socket.socket) -> None:
     _attach(sock, [(_RETURN, 0, 0, 0)])
+
+
+def admit_all(sock: socket.socket) -> None:
+    """Removes the program, which the kernel would run for every frame on the core that receives it."""
+    sock.setsockopt(socket.SOL_SOCKET, SO_DETACH_FILTER, 0)
 
 
 def admit(sock: socket.socket, outgoing: bool, except_mark: int | None) -> None:
