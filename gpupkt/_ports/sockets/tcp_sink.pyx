@@ -55,7 +55,7 @@ cdef class StreamSink(SocketSink):
     cdef uint64_t lost_packets, lost_bytes
 
     def __init__(self, Link link, Framing framing, bint patient, Splicer splicer):
-        """If `patient`, a call waits a moment for room in the socket. Without a `splicer` it always copies."""
+        """If `patient`, a call waits a moment for room in the socket. With no `splicer`, it copies all."""
         self.link, self.framing, self.patient, self.splicer = link, framing, patient, splicer
         self.spill_memory = Memory(framing.prefix + framing.longest)
         if framing.prefix:
