@@ -54,7 +54,7 @@ jobs = len(os.sched_getaffinity(0))
 setup(
     packages=[*find_packages(include=["gpupkt*"]), *MAPPED],
     package_dir={"gpupkt": "gpupkt", **MAPPED},
-    package_data={"": ["py.typed", "*.pyi", "*.yaml", "*.schema.json"]},
+    package_data={"": ["py.typed", "*.pyi", "*.yaml", "*.txt", "*.schema.json"]},
     ext_modules=cythonize(
         [found for source in sorted(Path("gpupkt").rglob("*.pyx")) if (found := extension(source))],
         build_dir="build/cython",

@@ -8,7 +8,7 @@ import sys
 import warnings
 from typing import Any
 
-from gpupkt._cli import replay, run_file  # noqa: F401 (each adds its command)
+from gpupkt._cli import bench, replay, run_file  # noqa: F401 (each adds its command)
 from gpupkt._cli.commands import app
 from gpupkt._errors import Error, InputError, PipelineWarning
 

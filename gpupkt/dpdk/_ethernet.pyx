@@ -369,6 +369,17 @@ cdef class EthernetPort(Channel):
             "tx_errors": stats.oerrors,
         }
 
+    def _extended_stats(self):
+        """Every counter of the driver and the NIC, by the driver's names, or none if they cannot be read."""
+        cdef int size = max(eth.rte_eth_xstats_get_names(self.id, NULL, 0), 1), count, i
+        cdef bytearray room = bytearray(size * (sizeof(eth.rte_eth_xstat) + sizeof(eth.rte_eth_xstat_name)))
+        cdef eth.rte_eth_xstat* stats = <eth.rte_eth_xstat*><char*>room
+        cdef eth.rte_eth_xstat_name* names = <eth.rte_eth_xstat_name*>(stats + size)
+        count = eth.rte_eth_xstats_get(self.id, stats, size)
+        if not 0 <= count <= eth.rte_eth_xstats_get_names(self.id, names, size) <= size:
+            return {}
+        return {names[stats[i].id].name.decode(): stats[i].value for i in range(count)}
+
 
 cdef list several(str name, given, kind, int copies):
     """An argument that is one object or a list of them, as a list."""

@@ -89,6 +89,12 @@ cdef extern from "<rte_ethdev.h>" nogil:
     struct rte_eth_stats:
         uint64_t ipackets, opackets, ibytes, obytes, imissed, ierrors, oerrors, rx_nombuf
 
+    struct rte_eth_xstat:
+        uint64_t id, value
+
+    struct rte_eth_xstat_name:
+        char* name
+
     int rte_eth_dev_is_valid_port(uint16_t port)
     int rte_eth_dev_get_port_by_name(const char* name, uint16_t* port)
     int rte_eth_dev_info_get(uint16_t port, rte_eth_dev_info* info)
@@ -112,6 +118,8 @@ cdef extern from "<rte_ethdev.h>" nogil:
     int rte_eth_macaddr_get(uint16_t port, rte_ether_addr* address)
     int rte_eth_link_get_nowait(uint16_t port, rte_eth_link* link)
     int rte_eth_stats_get(uint16_t port, rte_eth_stats* stats)
+    int rte_eth_xstats_get(uint16_t port, rte_eth_xstat* stats, unsigned size)
+    int rte_eth_xstats_get_names(uint16_t port, rte_eth_xstat_name* names, unsigned size)
     int rte_eth_tx_done_cleanup(uint16_t port, uint16_t queue, uint32_t count)
     uint16_t rte_eth_rx_burst(uint16_t port, uint16_t queue, rte_mbuf** mbufs, uint16_t count)
     uint16_t rte_eth_tx_burst(uint16_t port, uint16_t queue, rte_mbuf** mbufs, uint16_t count)

@@ -1,0 +1,1 @@
+"""`gpupkt bench`: a matrix of measurements, and the reports of it."""

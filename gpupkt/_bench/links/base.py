@@ -1,0 +1,63 @@
+"""What a cell asks of a link."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from gpupkt._bench.matrix import Cell, Settings
+from gpupkt._bench.traffic import Traffic
+from gpupkt._errors import InputError
+from gpupkt._ports.base import MbufLayout, Port
+from gpupkt._ports.registry import parse_port
+
+
+class Link:
+    """Making one only checks the cell, and raises an InputError if it cannot run."""
+
+    path: str  # for the reports
+    messages = False  # it carries bare messages
+    layout: MbufLayout | None = None
+    connected = False  # the receiver's run ends when the sender's has
+    reliable = False  # a packet that is lost on it is a wrong output
+    when_full = "wait"  # what the sender does
+
+    def __init__(self, cell: Cell, settings: Settings) -> None:
+        self.cell, self.settings, self.cable = cell, settings, settings.cable(cell)
+        self.longest = max(cell.sizes)
+        if self.cable:
+            self.path = f"from {self.cable.send} to {self.cable.receive}"
+
+    def open(self, traffic: Traffic, paced: bool, stack: ExitStack) -> Port:
+        """Sets up one run, which lasts until `stack` closes. Returns the receiver's port."""
+        raise NotImplementedError
+
+    def send_ports(self) -> list[Port]:
+        """Asked once the receiver has started. Together they have a queue or more for each send core."""
+        raise NotImplementedError
+
+    def holds_packets(self) -> bool:
+        """Whether any is known to be on its way."""
+        return False
+
+    def limit(self, longest: int, what: str) -> None:
+        if self.longest > longest:
+            raise InputError(f"{what} holds at most {longest:,} bytes, and these have {self.longest:,}")
+
+    def one_connection_each(self) -> None:
+        if self.cell.send_cores > self.cell.receive_cores:
+            raise InputError("each receive core takes one connection, so send cores cannot outnumber them")
+
+
+def with_options(text: str, **options: object) -> str:
+    """A port string with more options. Those that are None, or that it has already, are left out."""
+    given = {pair.partition("=")[0] for pair in text.partition("?")[2].split("&")}
+    for key, value in options.items():
+        if value is not None and key not in given:
+            text += f"{'&' if '?' in text else '?'}{key}={value}"
+        elif value is not None and key in ("memory", "queues"):
+            raise InputError(f"the matrix chooses `{key}`, so leave it out of {text}")
+    return text
+
+
+def port(text: str, **options: object) -> Port:
+    return parse_port(with_options(text, **options))

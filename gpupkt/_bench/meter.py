@@ -1,0 +1,82 @@
+"""Times a running pipeline's warm-up and repeats, from its probes' counts."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpupkt._bench.ends import Target
+from gpupkt._bench.matrix import Settings
+from gpupkt._bench.results import Latency, Rate
+from gpupkt._bench.traffic import Samples
+
+POLL = 0.002
+
+
+class Stalled(Exception):
+    """No packet came for too long."""
+
+
+class Reading(NamedTuple):
+    packets: int
+    bytes: int
+    time: int  # of the last of them, in nanoseconds
+
+
+class Meter:
+    """An interval runs from one delivery to another, and is stretched until it has one.
+
+    So its rate is exact however few messages it holds. `watch` is called now and then, and may raise.
+    """
+
+    def __init__(self, target: Target, settings: Settings, pps: float | None, watch: Callable[[], None]) -> None:
+        self._target, self._settings, self._watch = target, settings, watch
+        self._patience = settings.patience + (1 / pps if pps else 0)
+        self._readings: list[Reading] = []
+        self._latencies: list[np.ndarray] = []
+        self.samples: list[list[Samples]] = [[] for _ in target.probes]  # by queue
+
+    def read(self) -> Reading:
+        packets, sizes, times = zip(*(probe.counts() for probe in self._target.probes), strict=True)
+        return Reading(sum(packets), sum(sizes), max(times))
+
+    def measure(self) -> None:
+        last = self._after(Reading(0, 0, 0), 0)
+        for seconds in [self._settings.warm_up] + [self._settings.seconds] * self._settings.repeats:
+            reading = self._after(last, seconds)
+            expected = (reading.packets - last.packets) * self._settings.seconds * 1e9 / (reading.time - last.time)
+            for probe, kept in zip(self._target.probes, self.samples, strict=True):
+                kept.append(probe.take(int(expected / self._target.samples)))
+                self._latencies += [kept[-1].latencies] if self._readings else []
+            self._readings.append(last := reading)
+
+    def _after(self, last: Reading, seconds: float) -> Reading:
+        """The first reading that is so long after the last."""
+        end, seen, heard = last.time + seconds * 1e9, last, time.monotonic()
+        while True:
+            reading, now = self.read(), time.monotonic()
+            if reading.packets > seen.packets:
+                if reading.time > end:
+                    return reading
+                seen, heard = reading, now
+            self._watch()
+            if now - heard > self._patience:
+                raise Stalled(f"no progress for {self._patience:.3g} s, after {reading.packets:,} packets")
+            time.sleep(min(max(end / 1e9 - now, POLL), 0.25))
+
+    def rates(self) -> tuple[Rate, Rate]:
+        """Mpps and Gb/s."""
+        packets, sizes, times = np.diff(np.array(self._readings), axis=0).T
+        return Rate.of((packets * 1e3 / times).tolist()), Rate.of((sizes * 8.0 / times).tolist())
+
+    def latency(self) -> Latency | None:
+        found = np.concatenate(self._latencies) / 1e3
+        if not len(found):
+            return None
+        tail = [
+            float(np.quantile(found, 1 - 1 / least)) if len(found) >= least else None for least in (10, 100, 1000)
+        ]
+        return Latency(len(found), float(np.median(found)), tail[0], tail[1], tail[2], float(found.max()))

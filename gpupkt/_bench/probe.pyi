@@ -1,0 +1,18 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupkt._bench.traffic import Samples
+from gpupkt._engine.port import Sink, Source
+
+class Probe(Sink):
+    def __init__(
+        self,
+        source: Source,
+        onward: Sink | None,
+        circling: int,
+        delivered: NDArray[np.int64],
+        capacity: int,
+        longest: int,
+    ) -> None: ...
+    def counts(self) -> tuple[int, int, int]: ...
+    def take(self, stride: int) -> Samples: ...

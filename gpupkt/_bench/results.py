@@ -1,0 +1,145 @@
+"""What a run found, and its JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import statistics
+import types
+import typing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from gpupkt._bench.matrix import Cell
+from gpupkt._errors import InputError
+
+FORMAT = 1
+JSON_NAME = "results.json"
+
+
+@dataclass(frozen=True)
+class Rate:
+    median: float
+    min: float
+    max: float
+    repeats: list[float]
+
+    @classmethod
+    def of(cls, repeats: list[float]) -> Self:
+        return cls(statistics.median(repeats), min(repeats), max(repeats), repeats)
+
+
+@dataclass(frozen=True)
+class Latency:
+    """In microseconds. A percentile is None if there were too few samples to tell it from the maximum."""
+
+    samples: int
+    p50: float
+    p90: float | None
+    p99: float | None
+    p999: float | None
+    max: float
+
+
+@dataclass(frozen=True)
+class StageTime:
+    name: str  # of fused stages, all their names
+    seconds: float
+    ns_per_packet: float
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A step of the search for the highest rate with no loss."""
+
+    offered_mpps: float
+    mpps: float
+    dropped: int
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    cell: Cell
+    status: Literal["ok", "skipped", "failed"]
+    reason: str = ""
+    device: str = ""
+    path: str = ""
+    nic: bool = False
+    mpps: Rate | None = None
+    gbps: Rate | None = None
+    sent: int = 0
+    delivered: int = 0
+    drops: dict[str, int] = field(default_factory=dict)
+    latency_us: Latency | None = None
+    stages: list[StageTime] = field(default_factory=list)
+    check: str = ""
+    wire: dict[str, dict[str, int]] = field(default_factory=dict)
+    search: list[Attempt] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+    @property
+    def dropped(self) -> int:
+        return sum(self.drops.values())
+
+
+@dataclass
+class Results:
+    name: str
+    environment: dict[str, str]
+    settings: dict[str, Any]
+    planned: int  # cells; there are fewer if the run was cut short
+    cells: list[Result] = field(default_factory=list)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1, default=str) + "\n"
+
+    @classmethod
+    def load(cls, path: Path) -> Results:
+        """From a run's folder, or its JSON file."""
+        path = path / JSON_NAME if path.is_dir() else path
+        try:
+            found = json.loads(path.read_bytes())
+            if not isinstance(found, dict) or "cells" not in found:
+                raise ValueError("it has no cells")
+            if found.get("format") != FORMAT:
+                raise ValueError(f"this gpupkt reads format {FORMAT}, not {found.get('format')!r:.20}")
+            results: Results = _read(cls, found, "the file")
+        except OSError as problem:
+            raise InputError(f"cannot read {path}: {problem.strerror}") from None
+        except (ValueError, RecursionError) as problem:
+            raise InputError(f"{path} is not the results of gpupkt bench: {problem}") from None
+        return results
+
+
+def _read(hint: Any, value: Any, name: str) -> Any:
+    """A JSON value as the type that `hint` names. Keys that a later release has added are passed over."""
+    origin, inner = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        for each in inner:
+            if each is inner[-1] or (value is not None and (inner[-1] is types.NoneType or _fits(each, value))):
+                return _read(each, value, name)
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(value, dict):
+        hints = typing.get_type_hints(hint)
+        try:
+            return hint(**{key: _read(hints[key], value[key], key) for key in hints if key in value})
+        except TypeError:
+            raise ValueError(f"a key is missing from {name}") from None
+    if origin is list and isinstance(value, list):
+        return [_read(inner[0], each, name) for each in value]
+    if origin is dict and isinstance(value, dict):
+        return {key: _read(inner[1], each, name) for key, each in value.items()}
+    if _fits(hint, value):
+        return value
+    raise ValueError(f"{name} cannot be {value!r:.40}")
+
+
+def _fits(hint: Any, value: Any) -> bool:
+    if typing.get_origin(hint) is Literal:
+        return value in typing.get_args(hint)
+    if hint is float:
+        return type(value) in (int, float) and abs(value) < 1e300 and math.isfinite(value)
+    return hint is Any or type(value) is hint

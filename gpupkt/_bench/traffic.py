@@ -1,0 +1,96 @@
+"""The packets that a cell sends, and the check of those that come out.
+
+Each is an Ethernet frame with IPv4. Its number and its time of sending lie past a TCP header's flags, so
+that rules can be given any protocol. Random floats follow the first 64 bytes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupkt._ports.rows import HEADERS, MACS, write_udp_headers
+
+TTL_AT, CHECKSUM_AT, UDP_PAYLOAD_AT, TCP_FLAGS_AT = 22, 24, HEADERS.itemsize, 47
+NUMBER_AT, STAMP_AT, SHORTEST, BODY_AT = 48, 52, 60, 64
+FIRST_TTL = 251
+SOURCE_MACS = [f"02:00:00:00:01:{last:02x}" for last in range(16)]  # for flow rules to steer by
+
+Bytes = NDArray[np.uint8]
+Numbers = NDArray[np.int64]
+
+_noise = np.zeros(0, np.uint8)
+
+
+class WrongOutput(Exception):
+    """A check has failed."""
+
+
+class Samples(NamedTuple):
+    """Packets that left the stages. `ordinals` count a queue's packets from 0."""
+
+    ordinals: Numbers
+    lengths: Numbers
+    latencies: Numbers  # in nanoseconds
+    heads: Bytes  # the first SHORTEST bytes of each
+    wholes: Mapping[int, Bytes]  # all the bytes of some, by their place here
+
+    @property
+    def numbers(self) -> Numbers:
+        return self.heads[:, NUMBER_AT:STAMP_AT].copy().view(">u4")[:, 0].astype(np.int64)
+
+
+class Traffic:
+    """`fields` are those of `HEADERS`, and `tcp_flags`."""
+
+    def __init__(self, count: int, sizes: Sequence[int], fields: Mapping[str, Any]) -> None:
+        self.lengths: NDArray[np.uint32] = np.resize(np.array(sizes, np.uint32), count)
+        self.rows: Bytes = np.zeros((count, max(*sizes, BODY_AT)), np.uint8)
+        numbers, rows = np.arange(count), self.rows
+        rows[:, BODY_AT:] = _random_floats(rows[:, BODY_AT:].size).reshape(count, -1)
+        # The addresses are from the block that RFC 2544 sets aside for benchmarks.
+        usual = {"src": 0xC6120001, "dst": 0xC6130001, "sport": 49152 + numbers // 64 % 16384, "dport": 9}
+        given = {**usual, "ttl": FIRST_TTL, **fields}
+        rows[:, TCP_FLAGS_AT - 1], rows[:, TCP_FLAGS_AT] = 0x50, given.pop("tcp_flags", 0)
+        write_udp_headers(rows[:, :UDP_PAYLOAD_AT], self.lengths, MACS, **given)
+        rows[:, UDP_PAYLOAD_AT - 2 : UDP_PAYLOAD_AT] = 0  # no UDP checksum, since the sender writes after it
+        rows[:, 10], rows[:, 11] = 1, numbers // 64 % len(SOURCE_MACS)
+        rows[:, NUMBER_AT:STAMP_AT] = numbers.astype(">u4").view(np.uint8).reshape(-1, 4)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def check(self, found: Samples, index: Numbers, heads: Bytes) -> None:
+        """Each sample must be the row that `index` names, with `heads` as its first NUMBER_AT bytes."""
+        _require(found.numbers % len(self) == index, "came out of order")
+        _require(found.lengths == self.lengths[index], "have the wrong length")
+        total = found.heads[:, 14:34].copy().view(">u2").sum(axis=1, dtype=np.int64)
+        _require(total % 0xFFFF == 0, "have a wrong IP checksum")
+        same = found.heads[:, :NUMBER_AT] == heads
+        same[:, CHECKSUM_AT : CHECKSUM_AT + 2] = True
+        _require(same[:, :6].all(axis=1), "have the wrong destination MAC")
+        _require(same[:, TTL_AT], "have the wrong TTL")
+        _require(same.all(axis=1), "have a wrong header")
+        bodies = [
+            whole[SHORTEST:].tobytes() == self.rows[index[i], SHORTEST : len(whole)].tobytes()
+            for i, whole in found.wholes.items()
+        ]
+        _require(np.array(bodies, bool), "have a wrong payload")
+
+
+def _require(right: NDArray[np.bool_], fault: str) -> None:
+    if not right.all():
+        raise WrongOutput(f"{np.count_nonzero(~right):,} of {len(right):,} packets {fault}")
+
+
+def _random_floats(size: int) -> Bytes:
+    """So many bytes. They are kept, since making them takes as long as a short cell."""
+    global _noise
+    if len(_noise) < size:
+        floats = np.random.default_rng(1).random(-(-size // 4), np.float32)
+        floats -= 0.5
+        _noise = floats.view(np.uint8)
+    return _noise[:size]

@@ -1,0 +1,208 @@
+"""One run of a cell's sender and receiver, and the check of what came out."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from gpupkt._bench.cores import choose_cores, in_namespace, on_cores
+from gpupkt._bench.ends import Aim, Fan, Origin, Target
+from gpupkt._bench.links import Link
+from gpupkt._bench.meter import POLL, Meter, Stalled
+from gpupkt._bench.results import Result, StageTime
+from gpupkt._bench.traffic import Numbers, Samples, Traffic, WrongOutput
+from gpupkt._bench.workloads import Workload
+from gpupkt._errors import Error, RunError
+from gpupkt._pipeline import Pipeline
+from gpupkt._report import Report
+
+if TYPE_CHECKING:
+    from gpupkt._bench.links.circle import Circle
+
+QUIET = 0.1  # seconds without a packet after which the rest of a stopped sender's count as lost
+SEND_BATCH, SEND_BATCH_BYTES = 256, 1 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Receiver:
+    """What cells with the same stages and batch size share."""
+
+    workload: Workload
+    target: Target
+    pipeline: Pipeline
+
+
+class Trial:
+    """`beat` is called now and then while all is well."""
+
+    def __init__(
+        self, link: Link, receiver: Receiver, traffic: Traffic, pps: float | None, beat: Callable[[], None]
+    ) -> None:
+        self._link, self._cell, self._traffic, self._pps, self._beat = link, link.cell, traffic, pps, beat
+        self._workload, self._target, self._receiver = receiver.workload, receiver.target, receiver.pipeline
+        self._circle = cast("Circle", link) if link.cell.circles else None
+        self._cores = choose_cores(link.cell, link.settings)
+        self._running: list[Pipeline] = []
+
+    def run(self) -> Result:
+        with contextlib.ExitStack() as stack:
+            self._aim(stack)
+            with on_cores(self._cores.others):
+                meter, reports = self._measure()
+            result = self._result(meter, *reports)
+            try:
+                return dataclasses.replace(result, check=self._check(meter, result, reports[0]))
+            except WrongOutput as fault:
+                return dataclasses.replace(result, status="failed", reason=f"wrong output: {fault}")
+
+    def _aim(self, stack: contextlib.ExitStack) -> None:
+        link, circle = self._link, self._circle
+        self._workload.reset()
+        aim = Aim(
+            link.open(self._traffic, bool(self._pps), stack),
+            self._cores.receive,
+            link.longest,
+            on_gpu=self._cell.memory == "device",
+            as_frames=link.messages and self._workload.reads_frames,
+            circling=circle.each if circle else 0,
+            lead=circle.lead if circle and self._cell.is_stream else 0,
+        )
+        self._target.aim(aim)
+
+    def _measure(self) -> tuple[Meter, list[Report]]:
+        """The receiver's report comes before any sender's."""
+        try:
+            self._running.append(self._receiver.start())
+            meter = Meter(self._target, self._link.settings, self._pps, self._watch)
+            if not self._circle:
+                self._start_sender()
+            meter.measure()
+            if not self._circle:
+                self._drain(meter, _ended(self._running[1]))
+        except BaseException as problem:
+            notes = self._abandon()
+            if isinstance(problem, Stalled):
+                raise Stalled("; ".join([str(problem), *notes])) from None
+            raise
+        return meter, [_ended(pipeline) for pipeline in self._running]
+
+    def _start_sender(self) -> None:
+        link, cores = self._link, self._cores.send
+        size = max(min(SEND_BATCH, SEND_BATCH_BYTES // link.longest), 1)
+        self._fan = Fan(link.send_ports(), len(cores), link.when_full)
+        sender = Pipeline(Origin(self._traffic, cores, self._pps), [], self._fan, device="cpu", batch_size=size)
+        with in_namespace(link.cable and link.cable.send_namespace):
+            self._running.append(sender.start())
+
+    def _watch(self) -> None:
+        self._beat()
+        if any(pipeline.wait(0) for pipeline in self._running):
+            raise RunError("a port ended before the measurement did")
+
+    def _drain(self, meter: Meter, sent: Report) -> None:
+        """Waits for what is on its way."""
+        quiet = max(QUIET, 8 * sent.seconds / max(sent.tx.packets, 1))
+        seen, heard = -1, time.monotonic()
+        while (packets := meter.read().packets) < sent.tx.packets and not self._receiver.wait(POLL):
+            self._beat()
+            if packets > seen:
+                seen, heard = packets, time.monotonic()
+            certain = self._link.connected or self._link.holds_packets()
+            if time.monotonic() - heard > (self._link.settings.patience if certain else quiet):
+                break
+
+    def _abandon(self) -> list[str]:
+        """Ends whatever runs, and returns what may explain a stall."""
+        notes = []
+        for pipeline in self._running:
+            pipeline.stop()
+        for pipeline in reversed(self._running):
+            with contextlib.suppress(Error):
+                report = _ended(pipeline)
+                notes += [f"{count:,} dropped as {reason}" for reason, count in report.drops.items()]
+                notes += report.warnings
+        return notes
+
+    def _result(self, meter: Meter, received: Report, sender: Report | None = None) -> Result:
+        drops, warnings, wires = dict(received.drops), list(received.warnings), {"receive": self._target.wire}
+        if sender:
+            drops |= {f"send_{reason}": count for reason, count in sender.drops.items()}
+            drops |= {"lost": lost} if (lost := sender.tx.packets - received.rx.packets) > 0 else {}
+            warnings += sender.warnings
+            wires["send"] = self._fan.wire
+        nic = bool(self._link.cable) and self._target.wire.is_nic
+        if nic and not self._target.wire.saw(received.rx.bytes):
+            nic = False
+            warnings.append("the NIC's counters did not see this traffic; `gpupkt bench --cabling` says why")
+        mpps, gbps = meter.rates()
+        return Result(
+            self._cell,
+            "ok",
+            device=received.device,
+            path=self._link.path + ("" if nic else "; no NIC"),
+            nic=nic,
+            mpps=mpps,
+            gbps=gbps,
+            sent=(sender or received).rx.packets,
+            delivered=received.tx.packets,
+            drops=drops,
+            latency_us=meter.latency(),
+            stages=_stage_times(received),
+            wire={end: wire.counts for end, wire in wires.items() if self._link.cable},
+            warnings=warnings,
+        )
+
+    def _check(self, meter: Meter, result: Result, report: Report) -> str:
+        traffic, circle = self._traffic, self._circle
+        overload = () if circle else ("slow_consumer", "late", "stray")
+        if unexpected := {reason: n for reason, n in report.drops.items() if reason not in overload}:
+            raise WrongOutput("the stages dropped " + ", ".join(f"{n:,} as {r}" for r, n in unexpected.items()))
+        if report.rx.packets > result.sent or (self._link.reliable and "lost" in result.drops):
+            raise WrongOutput(f"{result.sent:,} packets were made, and {report.rx.packets:,} received")
+        checked = 0
+        for queue, kept in enumerate(meter.samples):
+            for found in kept:
+                if (found.latencies < 0).any() or (found.latencies > (report.seconds + 1) * 1e9).any():
+                    raise WrongOutput("a packet's time stamp is not from this run")
+                if circle:
+                    laps, places = np.divmod(found.ordinals, circle.each)
+                    checked += self._check_packets(found, circle.dealt[queue, places], laps + 1)
+                else:
+                    checked += self._check_packets(found, found.numbers % len(traffic), 1)
+        if circle:
+            delivered = [probe.counts()[0] for probe in self._target.probes]
+            offered = circle.offered(delivered)
+            checked += sum(self._check_packets(*left, offered[left[1]]) for left in circle.left(delivered))
+        else:
+            offered = result.sent // len(traffic) + (np.arange(len(traffic)) < result.sent % len(traffic))
+        own = self._workload.check(traffic, offered, report)
+        return "; ".join(filter(None, [f"{checked:,} packets against those sent", own]))
+
+    def _check_packets(self, found: Samples, index: Numbers, passes: Numbers | int) -> int:
+        self._traffic.check(found, index, self._workload.heads(self._traffic, index, passes))
+        return len(index)
+
+
+def _ended(pipeline: Pipeline) -> Report:
+    pipeline.stop()
+    report = pipeline.wait()
+    assert report is not None
+    return report
+
+
+def _stage_times(report: Report) -> list[StageTime]:
+    times, timed = [], set()
+    for stage in report.stages:
+        name, seconds = stage.name, stage.seconds
+        if stage.group is not None and stage.group not in timed:
+            timed.add(stage.group)
+            name = " + ".join(each.name for each in report.stages if each.group == stage.group)
+            seconds = stage.group_seconds
+        if seconds is not None:
+            times.append(StageTime(name, seconds, seconds * 1e9 / max(stage.packets, 1)))
+    return times

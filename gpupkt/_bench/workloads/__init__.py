@@ -1,0 +1,58 @@
+"""The stages of each workload, the headers that exercise them, and the check of what they did."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+from gpupkt._bench.matrix import Cell, Settings
+from gpupkt._bench.workloads.base import Workload
+from gpupkt._bench.workloads.filtering import Filtering, Rules
+from gpupkt._bench.workloads.routing import Prefixes, Routing
+from gpupkt._bench.workloads.streams import Streaming
+
+__all__ = ["Recipe", "Workload", "Workloads", "recipe_of"]
+
+
+class Recipe(NamedTuple):
+    """Cells with the same recipe have the same compiled code."""
+
+    stages: str
+    mbufs: bool
+    profile: bool
+    circles: bool = False
+    payload: int = 0
+    sequence_bits: int = 0
+    messages: bool = False
+
+
+def recipe_of(cell: Cell, settings: Settings, messages: bool) -> Recipe:
+    if not cell.is_stream:
+        return Recipe(cell.workload, cell.on_dpdk, cell.profile, cell.circles and cell.workload == "route")
+    bits = settings.distinct_packets(cell).bit_length() - 1 if cell.circles else 32
+    return Recipe("reorder", cell.on_dpdk, cell.profile, cell.circles, int(cell.payload), bits, messages)
+
+
+class Workloads:
+    """Makes them. Each table is built once, when it is first needed."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    @cached_property
+    def prefixes(self) -> Prefixes:
+        return Prefixes(self._settings.routes)
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self._settings.rules)
+
+    def make(self, cell: Cell, messages: bool) -> Workload:
+        if cell.workload == "route":
+            return Routing(self.prefixes, cell.circles)
+        if cell.workload == "acl":
+            return Filtering(self.rules)
+        if cell.is_stream:
+            bits = recipe_of(cell, self._settings, messages).sequence_bits
+            return Streaming(cell, bits, messages, self._settings.device.startswith("cuda"))
+        return Workload()

@@ -1,0 +1,105 @@
+"""The workload `acl`."""
+
+from __future__ import annotations
+
+import random
+from functools import cached_property
+from ipaddress import IPv4Network
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpupkt._bench.traffic import Numbers, Traffic, WrongOutput
+from gpupkt._bench.workloads.base import Workload, kernels
+from gpupkt._errors import InputError
+from gpupkt._report import Report
+from gpupkt._routes.files import text_pieces
+from gpupkt._rules import axes
+from gpupkt._rules.reader import Reader
+from gpupkt._rules.table import RuleTable
+
+SYNTHETIC = 1000
+HEADERS = 16384
+SENDABLE = axes.Box(
+    axes.IPV4, axes.IPV4, axes.PORTS, axes.PORTS, axes.without(axes.IP, ((axes.TCP, axes.TCP + 1),))
+)
+
+
+def _synthetic() -> list[str]:
+    rng = random.Random(3)
+    sites = [rng.randrange(1, 224) << 24 | rng.randrange(256) << 16 for _ in range(16)]
+
+    def prefix() -> IPv4Network:
+        return IPv4Network((rng.choice(sites) | rng.randrange(1 << 16), rng.choice((16, 20, 24, 32))), False)
+
+    def ports() -> str:
+        low = rng.randrange(1, 60000)
+        return rng.choice((f"{low}", f"{low}-{low + rng.randrange(1, 5000)}", "1024-65535"))
+
+    return [
+        f"{'deny' if rng.random() < 0.1 else 'allow'} {rng.choice(('tcp', 'udp'))} "
+        f"from {prefix()} to {prefix()} port {ports()}\n"
+        for _ in range(SYNTHETIC)
+    ]
+
+
+class Rules:
+    """A file's rules, or made-up ones, and IPv4 headers that they allow, each a row in a Box's order."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        read = Reader(str(path), text_pieces(path) if path else _synthetic())
+        boxes = [[axes.within(*pair) for pair in zip(box, SENDABLE, strict=True)] for box in read.boxes]
+        usable = [box for box in [*boxes, SENDABLE] if all(box)]
+        rng = random.Random(1)
+        points = np.array(
+            [[rng.randrange(*rng.choice(spans)) for spans in rng.choice(usable)] for _ in range(HEADERS)]
+        )
+        points[(points[:, 4] < axes.TCP_FLAGS) & ~np.isin(points[:, 4], axes.WITH_PORTS), 2:4] = axes.NO_PORT
+        first = _first_matches(read.boxes, points)
+        allowed = np.array([*(rule.action for rule in read.rules), read.default])[first] == "allow"
+        if not allowed.any():
+            raise InputError(f"{path} allows none of {HEADERS:,} IPv4 packets that were drawn from its rules")
+        self.count, self.points, self.first = len(read.rules), points[allowed], first[allowed]
+
+    @cached_property
+    def table(self) -> RuleTable:
+        return RuleTable.load(self._path) if self._path else RuleTable(_synthetic())
+
+
+def _first_matches(boxes: list[axes.Box], points: Numbers) -> Numbers:
+    """By trying each rule in turn. A point that matches none gets their count."""
+    first = np.full(len(points), len(boxes))
+    for index, box in enumerate(boxes):
+        inside = np.flatnonzero(first == len(boxes))
+        for axis, spans in enumerate(box):
+            edges = [min(edge, axes.IPV6_START) for span in spans for edge in span]
+            inside = inside[np.searchsorted(edges, points[inside, axis], "right") % 2 == 1]
+        first[inside] = index
+    return first
+
+
+class Filtering(Workload):
+    reads_frames = True
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules, self._acl = rules, kernels().ACL(rules.table)
+        self.stages = [self._acl]
+
+    def fields(self, count: int) -> dict[str, Any]:
+        src, dst, sport, dport, kind = np.resize(self._rules.points, (count, 5)).T
+        is_tcp = kind >= axes.TCP_FLAGS
+        fields = {"src": src, "dst": dst, "sport": sport & 0xFFFF, "dport": dport & 0xFFFF}
+        return fields | {"protocol": np.where(is_tcp, axes.TCP, kind), "tcp_flags": kind % 256 * is_tcp}
+
+    def reset(self) -> None:
+        self._acl.reset_hits()
+
+    def check(self, traffic: Traffic, offered: Numbers, report: Report) -> str:
+        """Where nothing was lost on the way, the two conditions leave each rule one right count."""
+        hits = np.append(self._acl.hits, self._acl.default_hits)
+        most = np.bincount(np.resize(self._rules.first, len(traffic)), offered, len(hits))
+        if hits.sum() != report.rx.packets or (hits > most).any():
+            raise WrongOutput("the rules' hit counts differ from those of a linear search")
+        return f"the hit counts of {self._rules.count:,} rules, against a linear search"

@@ -1,0 +1,94 @@
+"""The workloads `reorder`, `fft` and `gemm`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from gpupkt._bench.matrix import Cell
+from gpupkt._bench.traffic import BODY_AT, NUMBER_AT, UDP_PAYLOAD_AT, Numbers, Traffic, WrongOutput
+from gpupkt._bench.workloads.base import Workload, kernels
+from gpupkt._report import Report
+from gpupkt._stream.backend import on_host
+from gpupkt._stream.batch_stage import BatchStage
+from gpupkt._stream.batches import Window
+from gpupkt._stream.field import Field
+
+WINDOW, SIDE = 8 << 20, 1024
+CPU_BACKLOG = 4  # a long one would hide slow batch stages for much of a short run
+TOLERANCE = 1e-4  # of the largest value
+CHECKED_ROWS = slice(None, None, 67)  # of a product; each depends on all of the input
+
+
+@functools.cache
+def _weights() -> Any:
+    return np.random.default_rng(2).standard_normal((SIDE, SIDE), np.float32)
+
+
+def _square(data: Any) -> Any:
+    return data.view(np.float32).reshape(-1, SIDE)[:SIDE]
+
+
+class Square(BatchStage):
+    """The window's first 1024 x 1024 floats, for one product of that size."""
+
+    def start(self, sample: Window | None) -> Any:
+        return sample and self.process(sample)
+
+    def process(self, batch: Window) -> Any:
+        return _square(batch.data)
+
+
+class Keep(BatchStage):
+    """Holds one result with packets in it, from the later half of the run if it can."""
+
+    window: Window | None = None
+
+    def process(self, batch: Window) -> None:
+        if (self.window is None or batch.index > 2 * self.window.index) and batch.present.any():
+            self.window = batch
+
+
+class Streaming(Workload):
+    def __init__(self, cell: Cell, sequence_bits: int, messages: bool, on_gpu: bool) -> None:
+        library, start = kernels(), 0 if messages else UDP_PAYLOAD_AT
+        self._cell, self._keep = cell, Keep()
+        reorder = library.Reorder(
+            Field(8 * (NUMBER_AT - start) + 32 - sequence_bits, sequence_bits),
+            payload_offset=BODY_AT - start,
+            payload_size=cell.payload,
+            packets=WINDOW // int(cell.payload),
+            dtype="cf32_le",
+            forward=True,
+            backlog=None if on_gpu else CPU_BACKLOG,
+        )
+        self.stages = [reorder, self._keep]
+        if cell.workload == "fft":
+            self.stages[1:1] = [library.FFT(SIDE)]
+        if cell.workload == "gemm":
+            self.stages[1:1] = [Square(), library.GEMM(_weights())]
+
+    def reset(self) -> None:
+        self._keep.window = None
+
+    def check(self, traffic: Traffic, offered: Numbers, report: Report) -> str:
+        window, self._keep.window = self._keep.window, None
+        if window is None:
+            raise WrongOutput("no window had a packet in it")
+        faults = {"lost_windows", "restarts", "stray", "late"} & set(report.stages[0].counters)
+        if self._cell.circles and faults:
+            raise WrongOutput(f"Reorder counted {', '.join(sorted(faults))} in a stream with no loss")
+        rows = (window.sequence + np.arange(len(window.present))) % len(traffic)
+        expected: Any = traffic.rows[rows, BODY_AT:].view(np.complex64)
+        expected[~window.present] = 0
+        found, tolerance = on_host(window.data), TOLERANCE * (self._cell.workload != "reorder")
+        if self._cell.workload == "fft":
+            expected = np.fft.fft(expected.astype(complex).reshape(-1, SIDE))
+            found = found.reshape(expected.shape)
+        if self._cell.workload == "gemm":
+            found, expected = found[CHECKED_ROWS], _weights()[CHECKED_ROWS].astype(float) @ _square(expected)
+        if not np.abs(found - expected).max() <= tolerance * np.abs(expected).max():
+            raise WrongOutput(f"window {window.index:,} differs from NumPy's")
+        return f"window {window.index:,}, of {np.count_nonzero(window.present):,} packets, against NumPy"
