@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -39,10 +40,8 @@ class Child:
         self.has_answered = False
 
     def ask(self, verb: str, cell: Cell) -> None:
-        try:
+        with contextlib.suppress(OSError):  # `receive` tells
             self.connection.send((verb, cell))
-        except OSError:
-            pass  # `receive` tells
 
     def receive(self) -> Any:
         try:

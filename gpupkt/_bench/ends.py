@@ -106,6 +106,10 @@ class Target(Wrapper):
             onward, room = aim.port._sinks[queue] if aim.circling else None, SPARE_SAMPLES * self.samples
             self.probes.append(Probe(source, onward, aim.circling, delivered[queue], room, aim.longest))
             self._sources.append(
-                InStep(source, delivered, aim.lead) if aim.lead else AsFrames(source) if aim.as_frames else source
+                InStep(source, delivered, aim.lead)
+                if aim.lead
+                else AsFrames(source)
+                if aim.as_frames
+                else source
             )
         self._sinks = list(self.probes)

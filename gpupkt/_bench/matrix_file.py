@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import os
@@ -76,10 +77,8 @@ def _mapping(node: Node, what: str) -> dict[str, Node]:
 
 def _value(key: str, hint: Any, node: Node, files: Files) -> Any:
     if key == "payload" and (size := re.fullmatch(r"(\S+?) ?(?:([km])i?)?b?", str(node.value).lower())):
-        try:
+        with contextlib.suppress(ValueError):  # it may be imix
             node = node.holding(str(scalars.integer(size[1]) * _UNITS[size[2] or ""]))
-        except ValueError:
-            pass  # it may be imix
     if key == "batch_size" and str(node.value).lower() == "default":
         return None
     value = kind_of(hint).read(node, files, key)
@@ -130,4 +129,6 @@ def _cells(group: Node, name: str, files: Files, room: int) -> list[Cell]:
         axes[key] = list(dict.fromkeys(_value(key, _AXES[key], each, files) for each in given[key].items()))
     if math.prod(map(len, axes.values())) > room:
         raise group.error(f"a matrix has at most {MOST_CELLS:,} cells")
-    return [Cell(group=name, **dict(zip(axes, row, strict=True))) for row in itertools.product(*axes.values())]
+    return [
+        Cell(group=name, **dict(zip(axes, row, strict=True))) for row in itertools.product(*axes.values())
+    ]

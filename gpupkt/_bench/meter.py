@@ -32,7 +32,9 @@ class Meter:
     So its rate is exact however few messages it holds. `watch` is called now and then, and may raise.
     """
 
-    def __init__(self, target: Target, settings: Settings, pps: float | None, watch: Callable[[], None]) -> None:
+    def __init__(
+        self, target: Target, settings: Settings, pps: float | None, watch: Callable[[], None]
+    ) -> None:
         self._target, self._settings, self._watch = target, settings, watch
         self._patience = settings.patience + (1 / pps if pps else 0)
         self._readings: list[Reading] = []
@@ -44,14 +46,22 @@ class Meter:
         return Reading(sum(packets), sum(sizes), max(times))
 
     def measure(self) -> None:
-        last = self._after(Reading(0, 0, 0), 0)
-        for seconds in [self._settings.warm_up] + [self._settings.seconds] * self._settings.repeats:
-            reading = self._after(last, seconds)
-            expected = (reading.packets - last.packets) * self._settings.seconds * 1e9 / (reading.time - last.time)
-            for probe, kept in zip(self._target.probes, self.samples, strict=True):
-                kept.append(probe.take(int(expected / self._target.samples)))
-                self._latencies += [kept[-1].latencies] if self._readings else []
-            self._readings.append(last := reading)
+        last = self._interval(self._after(Reading(0, 0, 0), 0), self._settings.warm_up)
+        self._readings, self._latencies = [last], []
+        for _ in range(self._settings.repeats):
+            self._readings.append(last := self._interval(last, self._settings.seconds))
+        while not any(map(len, self._latencies)):  # a lap can take longer than all the repeats
+            last = self._interval(last, self._settings.seconds)
+
+    def _interval(self, last: Reading, seconds: float) -> Reading:
+        reading = self._after(last, seconds)
+        expected = (
+            (reading.packets - last.packets) * self._settings.seconds * 1e9 / (reading.time - last.time)
+        )
+        for probe, kept in zip(self._target.probes, self.samples, strict=True):
+            kept.append(probe.take(int(expected / self._target.samples)))
+            self._latencies.append(kept[-1].latencies)
+        return reading
 
     def _after(self, last: Reading, seconds: float) -> Reading:
         """The first reading that is so long after the last."""
@@ -72,11 +82,10 @@ class Meter:
         packets, sizes, times = np.diff(np.array(self._readings), axis=0).T
         return Rate.of((packets * 1e3 / times).tolist()), Rate.of((sizes * 8.0 / times).tolist())
 
-    def latency(self) -> Latency | None:
+    def latency(self) -> Latency:
         found = np.concatenate(self._latencies) / 1e3
-        if not len(found):
-            return None
         tail = [
-            float(np.quantile(found, 1 - 1 / least)) if len(found) >= least else None for least in (10, 100, 1000)
+            float(np.quantile(found, 1 - 1 / least)) if len(found) >= least else None
+            for least in (10, 100, 1000)
         ]
         return Latency(len(found), float(np.median(found)), tail[0], tail[1], tail[2], float(found.max()))

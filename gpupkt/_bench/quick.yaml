@@ -1,7 +1,7 @@
 # The matrix of `gpupkt bench --quick`. It has three pipelines to compile, and the time limit bounds even that.
 format: 1
 name: gpupkt bench --quick
-time_limit: 48
+time_limit: 51
 patience: 3
 warm_up: 0.05
 seconds: 0.08

@@ -120,7 +120,9 @@ def _read(hint: Any, value: Any, name: str) -> Any:
     origin, inner = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         for each in inner:
-            if each is inner[-1] or (value is not None and (inner[-1] is types.NoneType or _fits(each, value))):
+            if each is inner[-1] or (
+                value is not None and (inner[-1] is types.NoneType or _fits(each, value))
+            ):
                 return _read(each, value, name)
     if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(value, dict):
         hints = typing.get_type_hints(hint)

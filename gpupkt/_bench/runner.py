@@ -15,7 +15,7 @@ from gpupkt._bench.session import checked_link
 from gpupkt._bench.workloads import Recipe, recipe_of
 from gpupkt._errors import InputError
 
-COMPILE_SHARE = 0.6  # of the time limit
+COMPILE_SHARE = 0.7  # of the time limit
 MOST_COMPILERS = 16
 HUNG = 6  # times `patience` without a word from the measuring process
 CLOSING = 1.0  # seconds that a cell needs besides its warm-up and repeats
@@ -53,7 +53,10 @@ class Runner:
         return list(sharing.values())
 
     def _compile(self, waiting: list[list[Cell]]) -> None:
-        most, end = min(len(os.sched_getaffinity(0)), MOST_COMPILERS), self._began + COMPILE_SHARE * self._limit
+        most, end = (
+            min(len(os.sched_getaffinity(0)), MOST_COMPILERS),
+            self._began + COMPILE_SHARE * self._limit,
+        )
         working: dict[Child, list[Cell]] = {}
         while (waiting or working) and time.monotonic() < end:
             while waiting and len(working) < most:
@@ -98,7 +101,9 @@ class Runner:
                 if time.monotonic() > end:
                     result = late
                 elif child.has_answered and time.monotonic() - heard > HUNG * settings.patience:
-                    result = Result(cell, "failed", f"no progress: it hung for {HUNG * settings.patience:g} s")
+                    result = Result(
+                        cell, "failed", f"no progress: it hung for {HUNG * settings.patience:g} s"
+                    )
         except Died as death:
             result = Result(cell, "failed", str(death))
         if result is late or (result.status == "failed" and not result.mpps):  # it may be in any state

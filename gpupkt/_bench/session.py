@@ -25,7 +25,9 @@ from gpupkt._pipeline import Pipeline
 def checked_link(cell: Cell, settings: Settings) -> Link:
     """An InputError says why the cell cannot run, as far as is known without opening anything."""
     if cell.is_stream and (cell.payload == "imix" or WINDOW % cell.payload):
-        raise InputError("a stream's packets fill windows of 8 MiB, so its payload is one power of two up to that")
+        raise InputError(
+            "a stream's packets fill windows of 8 MiB, so its payload is one power of two up to that"
+        )
     link = link_for(cell, settings)
     if cell.workload in ("route", "acl"):
         link.limit(14 + 0xFFFF, "a frame of IPv4")
@@ -49,7 +51,12 @@ class Session:
             workload, target = self._workloads.make(cell, link.messages), Target(link.layout)
             device = self._settings.device if workload.stages else "cpu"
             pipeline = Pipeline(
-                target, workload.stages, target, device=device, batch_size=cell.batch_size, profile=cell.profile
+                target,
+                workload.stages,
+                target,
+                device=device,
+                batch_size=cell.batch_size,
+                profile=cell.profile,
             )
             self._receivers[key] = Receiver(workload, target, pipeline)
         return self._receivers[key]

@@ -95,7 +95,9 @@ class Trial:
         link, cores = self._link, self._cores.send
         size = max(min(SEND_BATCH, SEND_BATCH_BYTES // link.longest), 1)
         self._fan = Fan(link.send_ports(), len(cores), link.when_full)
-        sender = Pipeline(Origin(self._traffic, cores, self._pps), [], self._fan, device="cpu", batch_size=size)
+        sender = Pipeline(
+            Origin(self._traffic, cores, self._pps), [], self._fan, device="cpu", batch_size=size
+        )
         with in_namespace(link.cable and link.cable.send_namespace):
             self._running.append(sender.start())
 
@@ -161,7 +163,9 @@ class Trial:
         traffic, circle = self._traffic, self._circle
         overload = () if circle else ("slow_consumer", "late", "stray")
         if unexpected := {reason: n for reason, n in report.drops.items() if reason not in overload}:
-            raise WrongOutput("the stages dropped " + ", ".join(f"{n:,} as {r}" for r, n in unexpected.items()))
+            raise WrongOutput(
+                "the stages dropped " + ", ".join(f"{n:,} as {r}" for r, n in unexpected.items())
+            )
         if report.rx.packets > result.sent or (self._link.reliable and "lost" in result.drops):
             raise WrongOutput(f"{result.sent:,} packets were made, and {report.rx.packets:,} received")
         checked = 0

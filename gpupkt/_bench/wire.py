@@ -52,7 +52,9 @@ def _interface_of(port: Port) -> str | None:
     if device := getattr(port, "_device_name", None):
         return _text(RDMA / device / f"ports/{getattr(port, '_number', 1)}/gid_attrs/ndevs/0") or None
     with contextlib.suppress(OSError):
-        family, kind, _, _, address = socket.getaddrinfo(getattr(port, "_host", ""), 9, type=socket.SOCK_DGRAM)[0]
+        family, kind, _, _, address = socket.getaddrinfo(
+            getattr(port, "_host", ""), 9, type=socket.SOCK_DGRAM
+        )[0]
         with socket.socket(family, kind) as sock:
             sock.connect(address)  # it sends nothing, but chooses the local address
             return _holder(ipaddress.ip_address(sock.getsockname()[0].partition("%")[0]), sock)

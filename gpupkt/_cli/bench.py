@@ -43,7 +43,9 @@ def run_matrix(
     routes: Annotated[
         Path | None, Option(metavar="FILE", readable=False, help="Prefixes for the workload route.")
     ] = None,
-    rules: Annotated[Path | None, Option(metavar="FILE", readable=False, help="Rules for the workload acl.")] = None,
+    rules: Annotated[
+        Path | None, Option(metavar="FILE", readable=False, help="Rules for the workload acl.")
+    ] = None,
     overrides: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Replace a value, as in repeats=9. May be repeated."),
@@ -57,7 +59,9 @@ def run_matrix(
     began = time.monotonic()
     if context.invoked_subcommand:
         if any(getattr(context.get_parameter_source(key), "name", "") != "DEFAULT" for key in context.params):
-            raise InputError(f"options before `{context.invoked_subcommand}` are the matrix's: put its own after it")
+            raise InputError(
+                f"options before `{context.invoked_subcommand}` are the matrix's: put its own after it"
+            )
         return
     if quick and matrix:
         raise InputError("--quick is a matrix of its own, so give either it or --matrix")
@@ -72,7 +76,10 @@ def run_matrix(
 
     settings, cells = read_matrix(matrix or shipped, from_command(overrides or []))
     settings = dataclasses.replace(
-        settings, device=device or settings.device, routes=routes or settings.routes, rules=rules or settings.rules
+        settings,
+        device=device or settings.device,
+        routes=routes or settings.routes,
+        rules=rules or settings.rules,
     )
     if check:
         command.list_cells(settings, cells)

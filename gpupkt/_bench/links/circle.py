@@ -32,7 +32,9 @@ class Circle(DpdkLink):
         if cell.pps or cell.lossless:
             raise InputError("circling mbufs have no sender to set a rate, and lose nothing")
         if cell.is_stream and queues & (queues - 1):
-            raise InputError("a circling stream is dealt out evenly, so it needs 1, 2, 4, 8 or 16 receive cores")
+            raise InputError(
+                "a circling stream is dealt out evenly, so it needs 1, 2, 4, 8 or 16 receive cores"
+            )
         self.each = settings.distinct_packets(cell) // queues
         run = max(min(256, self.each // 8, WINDOW // self.longest // (2 * queues)), 1)
         run = 1 << run.bit_length() - 1

@@ -23,7 +23,9 @@ class DpdkLink(Link):
     def __init__(self, cell: Cell, settings: Settings) -> None:
         super().__init__(cell, settings)
         self.limit(MAX_GPU_DATA_ROOM, "an mbuf")
-        gpu = int(settings.device.partition(":")[2] or 0) if cell.memory in ("host_pinned", "device") else None
+        gpu = (
+            int(settings.device.partition(":")[2] or 0) if cell.memory in ("host_pinned", "device") else None
+        )
         split = BODY_AT if cell.backend == "dpdk_split" else None
         self.placement: dict[str, Any] = {"memory": cell.memory, "gpu": gpu, "split": split}
 

@@ -16,7 +16,6 @@ from gpupkt._ports.registry import parse_port
 from gpupkt.ibverbs import Device, Listener, ProtectionDomain, QueuePair, devices
 
 
-
 class SoftRoce(NamedTuple):
     device: str
     address: str

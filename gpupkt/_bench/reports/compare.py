@@ -22,7 +22,9 @@ class Pair(NamedTuple):
     after: Result | None
 
     def _rates(self) -> list[float | None]:
-        return [r.mpps.median if r and r.status == "ok" and r.mpps else None for r in (self.before, self.after)]
+        return [
+            r.mpps.median if r and r.status == "ok" and r.mpps else None for r in (self.before, self.after)
+        ]
 
     @property
     def ratio(self) -> float | None:
@@ -41,7 +43,9 @@ class Pair(NamedTuple):
     def words(self) -> list[str]:
         both = self.before, self.after
         rates = [spread(each.mpps) if each and each.status == "ok" else "-" for each in both]
-        latency = " to ".join(figure(each.latency_us.p50 if each and each.latency_us else None) for each in both)
+        latency = " to ".join(
+            figure(each.latency_us.p50 if each and each.latency_us else None) for each in both
+        )
         nics = dict.fromkeys("yes" if each.nic else "no" for each in both if each and each.mpps)
         ratio = f"{self.ratio:.2f}" if self.ratio else "-"
         return [str(self.cell), *rates, ratio, self.verdict, latency, ", then ".join(nics)]
@@ -79,7 +83,9 @@ class Comparison:
     def html(self) -> str:
         cells = table(TITLES, [(pair.verdict.split()[-1], pair.words()) for pair in self.pairs])
         differences = table(["", "before", "after"], [("", row) for row in self.differences])
-        return document("Two runs of gpupkt bench", [element("p", METHOD), cells, section("What differs", differences)])
+        return document(
+            "Two runs of gpupkt bench", [element("p", METHOD), cells, section("What differs", differences)]
+        )
 
 
 def _keyed(results: Results) -> dict[tuple[Cell, int], Result]:

@@ -27,7 +27,9 @@ class Folder:
 
     def begin(self, results: Results) -> Path | None:
         """Moves an earlier run's files into a folder of their own, and returns that."""
-        earlier = [path for name in (JSON_NAME, CSV_NAME, HTML_NAME, PLOTS_NAME) for path in self.path.glob(name)]
+        earlier = [
+            path for name in (JSON_NAME, CSV_NAME, HTML_NAME, PLOTS_NAME) for path in self.path.glob(name)
+        ]
         aside = next(path for n in itertools.count(1) if not (path := self.path / f"earlier-{n}").exists())
         try:
             for path in earlier:

@@ -10,11 +10,23 @@ from gpupkt._bench.reports.text import counts, figure, spread, stage_times, tall
 from gpupkt._bench.results import Result, Results
 
 METHOD = (
-    "Rates count whole packets that left the stages: the median of the repeats, then the least and the most. "
+    "Rates count whole packets that left the stages: the median of the repeats, then their range. "
     "Latency runs from the sender's making a packet to its leaving the stages, so at full load it is mostly "
     "time in queues. Circling mbufs have no sender: the pipeline sends to its own input, and latency is a lap."
 )
-TITLES = ("cell", "NIC", "Mpps", "Gb/s", "dropped", "µs: median", "90%", "99%", "99.9%", "most", "ns a packet")
+TITLES = (
+    "cell",
+    "NIC",
+    "Mpps",
+    "Gb/s",
+    "dropped",
+    "µs: median",
+    "90%",
+    "99%",
+    "99.9%",
+    "most",
+    "ns a packet",
+)
 
 
 def page(results: Results, pictures: Sequence[str]) -> str:
@@ -32,14 +44,19 @@ def page(results: Results, pictures: Sequence[str]) -> str:
         for r in measured
     ]
     steps = [
-        ("ok" if step.passed else "skipped", [r.cell, figure(step.offered_mpps), figure(step.mpps), step.dropped])
+        (
+            "ok" if step.passed else "skipped",
+            [r.cell, figure(step.offered_mpps), figure(step.mpps), step.dropped],
+        )
         for r in results.cells
         for step in r.search
     ]
     wires = [("", [r.cell, end, counts(found)]) for r in measured for end, found in r.wire.items()]
     settings = [("", [key, json.dumps(value, default=str)]) for key, value in results.settings.items()]
     parts += [
-        section("Paths and checks", table(["cell", "device", "path", "checked", "drops", "warnings"], checks)),
+        section(
+            "Paths and checks", table(["cell", "device", "path", "checked", "drops", "warnings"], checks)
+        ),
         section("Searches for no loss", table(["cell", "Mpps offered", "reached", "dropped"], steps)),
         section("Wire counters", table(["cell", "end", "what the device counted"], wires)),
         section("Environment", table(["", ""], [("", pair) for pair in results.environment.items()])),
@@ -51,7 +68,9 @@ def page(results: Results, pictures: Sequence[str]) -> str:
 def _row(result: Result) -> list[object]:
     if result.status != "ok":
         return [result.cell, f"{result.status}: {result.reason}"]
-    latencies = [figure(getattr(result.latency_us, key, None)) for key in ("p50", "p90", "p99", "p999", "max")]
+    latencies = [
+        figure(getattr(result.latency_us, key, None)) for key in ("p50", "p90", "p99", "p999", "max")
+    ]
     rates = spread(result.mpps), spread(result.gbps)
     dropped = f"{result.dropped:,} of {result.sent:,}" if result.dropped else "0"
     return [result.cell, "yes" if result.nic else "no", *rates, dropped, *latencies, stage_times(result)]

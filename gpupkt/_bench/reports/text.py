@@ -58,7 +58,9 @@ def _row(result: Result) -> dict[str, Any]:
     row = dataclasses.asdict(result.cell)
     row |= {name: getattr(result, name) for name in ("status", "reason", "device", "path", "nic")}
     for name, rate in ("mpps", result.mpps), ("gbps", result.gbps):
-        row[name], row[f"{name}_min"], row[f"{name}_max"] = (rate.median, rate.min, rate.max) if rate else [None] * 3
+        row[name], row[f"{name}_min"], row[f"{name}_max"] = (
+            (rate.median, rate.min, rate.max) if rate else [None] * 3
+        )
     totals = {"sent": result.sent, "delivered": result.delivered, "dropped": result.dropped}
     row |= totals if result.mpps else dict.fromkeys(totals)
     row["drops"] = "; ".join(f"{reason}={count}" for reason, count in result.drops.items())
@@ -66,7 +68,9 @@ def _row(result: Result) -> dict[str, Any]:
         unit = "" if each.name == "samples" else "_us"
         row[f"latency_{each.name}{unit}"] = getattr(result.latency_us, each.name, None)
     row["stage_ns_per_packet"] = "; ".join(f"{each.name}={each.ns_per_packet:.4g}" for each in result.stages)
-    row["wire"] = "; ".join(f"{end}.{key}={n}" for end, found in result.wire.items() for key, n in found.items())
+    row["wire"] = "; ".join(
+        f"{end}.{key}={n}" for end, found in result.wire.items() for key, n in found.items()
+    )
     return row | {"check": result.check, "warnings": "; ".join(result.warnings)}
 
 
