@@ -12,7 +12,7 @@ from gpupkt._bench.results import Result, Results
 METHOD = (
     "Rates count whole packets that left the stages: the median of the repeats, then their range. "
     "Latency runs from the sender's making a packet to its leaving the stages, so at full load it is mostly "
-    "time in queues. Circling mbufs have no sender: the pipeline sends to its own input, and latency is a lap."
+    "time in queues. Circling mbufs have no sender: the pipeline feeds itself, and latency is a lap."
 )
 TITLES = (
     "cell",
