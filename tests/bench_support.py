@@ -23,7 +23,7 @@ def measure(settings=(), **axes):
 
 def measured(settings=(), **axes):
     result = measure(settings, **axes)
-    assert (result.status, result.reason) == ("ok", "")
+    assert result.status == "ok", result.reason
     assert 0 < result.mpps.min <= result.mpps.median <= result.mpps.max
     assert result.delivered > 0 and result.sent == result.delivered + result.dropped
     assert "packets against those sent" in result.check

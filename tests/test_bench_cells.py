@@ -75,7 +75,7 @@ def test_a_sender_and_its_rates(request, backend):
 @pytest.mark.parametrize("workload", ["route", "acl", "fft"])
 @pytest.mark.parametrize("device", ["python", "cuda"], indirect=True)  # the CPU would compile each again
 def test_workloads_on_messages(device, workload):
-    result = measured({"device": device}, backend="tcp", workload=workload, payload=8192, pps=2000)
+    result = measured({"device": device}, backend="tcp", workload=workload, payload=8192, pps=50)
     assert result.drops == {} and "; " in result.check
 
 

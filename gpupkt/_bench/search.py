@@ -18,7 +18,8 @@ def highest_lossless(run: Callable[[float | None], Result], ceiling: float | Non
     last = run(ceiling)
     if last.status != "ok" or not last.mpps:
         return last
-    attempts, best = [], None
+    attempts: list[Attempt] = []
+    best: Result | None = None
     if ceiling and _judged(last, ceiling).passed:
         return dataclasses.replace(last, search=[_judged(last, ceiling)])
     low, high = 0.0, min(HEADROOM * last.mpps.max * 1e6, ceiling or float("inf"))

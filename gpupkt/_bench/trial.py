@@ -98,7 +98,7 @@ class Trial:
         sender = Pipeline(
             Origin(self._traffic, cores, self._pps), [], self._fan, device="cpu", batch_size=size
         )
-        with in_namespace(link.cable and link.cable.send_namespace):
+        with in_namespace(link.cable.send_namespace if link.cable else None):
             self._running.append(sender.start())
 
     def _watch(self) -> None:

@@ -6,6 +6,7 @@ from gpupkt.dpdk._resource import Resource
 
 MAX_SIZE: int
 MAX_DATA_ROOM: int
+MAX_GPU_DATA_ROOM: int
 DEFAULT_DATA_ROOM: int
 
 def prepare_for(placement: Placement) -> None: ...

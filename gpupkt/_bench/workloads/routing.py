@@ -78,7 +78,7 @@ class Prefixes:
             keys = length << 32 | ordered & _masks(length)
             at = np.searchsorted(self._keys, keys) % len(self)
             best[order] = np.where(self._keys[at] == keys, at, best[order])
-        return best % NEXT_HOPS
+        return np.asarray(best % NEXT_HOPS)
 
 
 class Routing(Workload):
