@@ -29,7 +29,7 @@ REQUIREMENTS := import sys, tomllib; \
 	base = file["build-system"]["requires"] + file["project"]["dependencies"]; \
 	print(*{"base": base, **file["project"]["optional-dependencies"]}[sys.argv[1]], sep="\n")
 
-.PHONY: help build develop demo test test-gpu test-rdma fuzz lint cuda clean
+.PHONY: help build develop demo test test-gpu test-rdma test-install fuzz lint cuda clean
 .NOTPARALLEL:
 
 help:
@@ -37,6 +37,7 @@ help:
 	@echo 'make test      run the tests; those that lack a GPU, a program or data skip'
 	@echo 'make test-gpu  run the tests, and fail without a GPU (CUDA=cuda12 for an older driver)'
 	@echo 'make test-rdma run tests/guest in a virtual machine with Soft-RoCE and PCI NICs'
+	@echo 'make test-install  install a wheel and from git, with and without DPDK, and run the demo'
 	@echo 'make fuzz      run the native parsers under AddressSanitizer for FUZZ_SECONDS ($(FUZZ_SECONDS))'
 	@echo 'make lint      run ruff, cython-lint and mypy'
 	@echo 'make build     install gpupkt and compile its extensions'
@@ -68,6 +69,9 @@ test-rdma: $(call needs,test) build
 	PYTHONDONTWRITEBYTECODE= GPUPKT_CACHE=build/guest-cache $(GUEST_ENV) $(GUEST_PYTEST) --collect-only -qq
 	tools/rdma-guest --nics "cp -r build/guest-cache /run/tmp/cache; \
 		GPUPKT_CACHE=/run/tmp/cache $(GUEST_ENV) $(GUEST_PYTEST)"
+
+test-install:
+	tools/check-install
 
 fuzz: $(call needs,test) build
 	$(PYTHON) tests/fuzz/run.py --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)

@@ -99,8 +99,8 @@ class Family:
         frames[:, 24:26] = (header_sums(frames) ^ 0xFFFF).astype(">u2").view(np.uint8).reshape(-1, 2)
         return frames
 
-    def check(self, frames: Rows, report: gpupkt.Report) -> None:
-        assert report.dropped == 0 and report.tx.packets == report.rx.packets, report
+    def check(self, frames: Rows, report: gpupkt.Report, drops: int = 0) -> None:
+        assert report.dropped == drops and report.tx.packets + drops == report.rx.packets, report
         assert len(frames) == len(self.destinations), "packets were lost"
         frames = frames[np.argsort(as_keys(frames[:, self.dst]))]
         order = np.argsort(as_keys(self.destinations))

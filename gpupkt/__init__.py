@@ -22,6 +22,7 @@ from gpupkt._stream.batches import PacketBatch, Window
 from gpupkt._stream.field import Field
 from gpupkt._table import Table
 from gpupkt._trial import Verdict, verdicts
+from gpupkt._watch.stats import Stats
 from gpupkt._yaml import load_pipeline
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "Setup",
     "SlowPath",
     "Stage",
+    "Stats",
     "Table",
     "TrafficGenerator",
     "Verdict",

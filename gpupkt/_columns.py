@@ -63,7 +63,7 @@ class Columns(list[Column]):
     """Fields in the order given, each in the rest of the last word if it fits there."""
 
     def __init__(self, fields: Fields = (), reserved: Sequence[str] = ()) -> None:
-        self._reserved = reserved
+        self.reserved = reserved
         self.add(fields)
 
     def add(self, fields: Fields, whole_words: bool = False) -> None:
@@ -102,8 +102,8 @@ class Columns(list[Column]):
             raise InputError(
                 f"a field's name is one that a variable could have, with no _ first, not {name!r}"
             )
-        if name in self._reserved:
-            raise InputError(f"a field cannot be called {name!r}: {', '.join(self._reserved)} are taken")
+        if name in self.reserved:
+            raise InputError(f"a field cannot be called {name!r}: {', '.join(self.reserved)} are taken")
         if any(column.name == name for column in self):
             raise InputError(f"there are two fields called {name!r}")
         if len(self) == MAX_FIELDS:

@@ -7,25 +7,23 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
-from gpupkt import _tally
 from gpupkt._devices import Device
 from gpupkt._devices.base import Job, Slots
 from gpupkt._engine.control import Control
 from gpupkt._engine.delivery import Delivery
 from gpupkt._engine.droplog import DropLog, Notes
+from gpupkt._engine.gauge import Gauge
 from gpupkt._engine.intake import Intake
 from gpupkt._engine.outlet import Outlet
 from gpupkt._engine.port import Sink, Source
 from gpupkt._engine.tracer import Tracer
 from gpupkt._engine.worker import Worker
+from gpupkt._nvtx import range_functions
 from gpupkt._ports.base import Port
-from gpupkt._report import StageReport, Traffic
 from gpupkt._sidework import Sidework
 from gpupkt._slow.service import Service
 from gpupkt._trace import Recorder
-from gpupkt._verdict import CONSUMED, GROWN, MAX_EXITS, MAX_NAMES
+from gpupkt._verdict import CONSUMED, MAX_EXITS, MAX_NAMES
 
 JOURNAL_BYTES = 16 << 20  # for one batch
 
@@ -51,67 +49,46 @@ class Leg:
         self.device, self.outputs, self.log = device, outputs, log
         self.jobs = [self._job(*each) for each in inlets]
         self.slots = [Slots(job, device.program) for job in self.jobs]
-        self._executors = device.executors(self.slots, stack)
-        self._deliveries = [
+        self.executors = device.executors(self.slots, stack)
+        self.deliveries = [
             self._delivery(job.source, job.batch_size, number, control)
             for number, job in enumerate(self.jobs)
         ]
-        self._sidework = [
+        self.sidework = [
             Sidework(device, slots, executor, control, stack)
-            for slots, executor in zip(self.slots, self._executors, strict=True)
+            for slots, executor in zip(self.slots, self.executors, strict=True)
         ]
-        for delivery, sidework in zip(self._deliveries, self._sidework, strict=True):
+        for delivery, sidework in zip(self.deliveries, self.sidework, strict=True):
             delivery.copies = sidework.copies
         paths = device.slow_paths
         self.service = Service(self, paths, control) if any(paths) or device.defers else None
 
-    @property
-    def deliveries(self) -> list[Delivery]:
-        """All that send to the outputs."""
-        return self._deliveries + ([self.service.delivery] if self.service else [])
-
     def extra_delivery(self, control: Control) -> Delivery:
         return self._delivery(Source(), 1, 0, control)
 
-    def workers(
-        self, control: Control, intakes: Sequence[Intake] = (), recorder: Recorder | None = None
-    ) -> list[Worker]:
-        return [
+    def hire(
+        self,
+        control: Control,
+        idle_sleep: float,
+        intakes: Sequence[Intake] = (),
+        recorder: Recorder | None = None,
+    ) -> None:
+        """Makes the workers."""
+        self.workers = [
             Worker(
                 job.source,
-                self._executors[number],
+                self.executors[number],
                 intakes[number] if intakes else None,
-                self._deliveries[number],
+                self.deliveries[number],
                 control,
                 self.device.writes_packets,
                 Tracer(job.source, recorder, job.input) if recorder else None,
-                [*self._sidework[number].taps, *([self.service.diverters[number]] if self.service else [])],
+                [*self.sidework[number].taps, *([self.service.diverters[number]] if self.service else [])],
+                Gauge(" + ".join(self.device.stage_names) or "no stages", range_functions()),
+                idle_sleep,
             )
             for number, job in enumerate(self.jobs)
         ]
-
-    def stage_rows(self) -> list[StageReport]:
-        rows = _tally.stage_rows(self.device, self._deliveries, self._executors, self._sidework)
-        return self.service.amended(rows) if self.service else rows
-
-    def received(self, input: int) -> Traffic:
-        workers = [number for number, job in enumerate(self.jobs) if job.input == input]
-        delivered = _tally.total(self._deliveries[number] for number in workers)
-        return Traffic(
-            delivered.packets, delivered.bytes - int(self.device.counters[workers, :, GROWN].sum())
-        )
-
-    def copies_to(self, output: int) -> int:
-        return sum(each.copies_to(output) for each in self._sidework)
-
-    def passed(self) -> Traffic:
-        """What got through every stage."""
-        received = _tally.total(self._deliveries)
-        packets, size = np.sum([np.asarray(each.stopped) for each in self._deliveries], axis=(0, 1)).tolist()
-        return Traffic(received.packets - packets, received.bytes - size)
-
-    def ended_here(self) -> Traffic:
-        return _tally.total([] if self.outputs else (delivery.outlets[0] for delivery in self._deliveries))
 
     def _job(self, source: Source, port: Port | None, input: int) -> Job:
         slots, size = self.device.slots, self.device.batch_size

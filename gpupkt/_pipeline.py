@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 from gpupkt._bpf.stage import PcapFilter
 from gpupkt._checks import seconds, whole
@@ -22,10 +22,14 @@ from gpupkt._run import Compiled, Run
 from gpupkt._stage import Named, Setup, Stage
 from gpupkt._stream.gathering import Gathering
 from gpupkt._stream.outflow import Handover
+from gpupkt._watch.metrics import parse_address
+from gpupkt._watch.stats import Stats
+from gpupkt._watch.views import watching
 
 MAX_BATCH_SIZE = 65536
 STREAM_BATCH_BYTES = 4 << 20
 MAX_TRACED = 100_000
+MAX_IDLE_SLEEP = 0.1
 
 
 class Pipeline:
@@ -42,6 +46,8 @@ class Pipeline:
         filter: A tcpdump expression. It puts a `PcapFilter` before the stages.
         trace: Put this many packets' ways through the stages in the report. It implies `profile`.
         dropped: A pcapng file for the dropped packets, each with its stage and reason as a comment.
+        idle_sleep: The most seconds that a worker with no packets sleeps for. With 0 it spins.
+        metrics: A port, or "HOST:PORT", at which each run serves Prometheus. A port alone is on loopback.
 
     Making a pipeline opens no port. It can run any number of times.
     """
@@ -58,7 +64,12 @@ class Pipeline:
         filter: str | None = None,
         trace: int = 0,
         dropped: str | os.PathLike[str] | None = None,
+        idle_sleep: float = 0,
+        metrics: int | str | None = None,
     ) -> None:
+        if seconds("idle_sleep", idle_sleep) > MAX_IDLE_SLEEP:
+            raise InputError(f"idle_sleep must be at most {MAX_IDLE_SLEEP} seconds, not {idle_sleep!r}")
+        address = None if metrics is None else parse_address(metrics)
         trace = whole("trace", trace, 0, MAX_TRACED)
         profile = profile or trace > 0
         if batch_size is not None:
@@ -80,7 +91,7 @@ class Pipeline:
                 plan.packetize._check_fit(wiring.bare)
             tail = choose_device(head.name if plan.tail else "cpu", bool(plan.tail))
             _compile(tail, plan.tail, setup, {None}, profile, batch_size)
-        self._compiled = Compiled(wiring, plan, head, tail, trace, log)
+        self._compiled = Compiled(wiring, plan, head, tail, trace, log, idle_sleep, address)
         for records in self._compiled.records:
             if records._path:
                 wiring.check_other(records._path)
@@ -177,6 +188,27 @@ class Pipeline:
                 error.report = run.report
             raise error
         return run.report
+
+    def stats(self) -> Stats:
+        """A snapshot of the current run, or of the last. Any thread may ask, and no worker waits for it."""
+        if not (found := self._snapshot()):
+            raise InputError("the pipeline has not been started")
+        return found
+
+    def watch(self, interval: float = 1, *, file: TextIO | None = None) -> Report:
+        """As `wait`, while it shows each stage's rate and the bottleneck. It starts a pipeline that is new.
+
+        That is a table on a terminal or in Jupyter, and elsewhere a line each time, on standard error.
+        """
+        if seconds("interval", interval) == 0:
+            raise InputError("interval must be more than 0 seconds")
+        with watching(self._snapshot, interval, file):
+            report = self.wait() if self._run else self.run()
+        assert report is not None
+        return report
+
+    def _snapshot(self) -> Stats | None:
+        return self._run.stats() if self._run else None
 
     def __enter__(self) -> Self:
         """Starts the pipeline, unless it has been started. Leaving the block stops it and waits."""

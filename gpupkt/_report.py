@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import html
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,7 +75,7 @@ class PacketTrace:
         width = max((len(step.stage) for step in self.steps), default=0)
         lines = [f"{self.length:,} bytes from {self.input}: {self.summary}"]
         lines += [f"  {step.stage:{width}}  {', '.join(step.changes)}".rstrip() for step in self.steps]
-        return "\n".join(map(_printable, [*lines, f"  {self.verdict}"]))
+        return "\n".join(map(printable, [*lines, f"  {self.verdict}"]))
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON's types."""
-        found = dataclasses.asdict(self)
+        found = {key: value for key, value in dataclasses.asdict(self).items() if key[0] != "_"}
         for rows in "stages", "inputs", "outputs":
             found[rows] = [{"name": row["name"], **row} for row in found[rows]]
         for row in found["inputs"] + found["outputs"]:
@@ -111,7 +113,26 @@ class Report:
         return {"format": FORMAT, **found}
 
     def __str__(self) -> str:
-        rows = [("stage", "packets", "Mpps", "Gb/s", "seconds", "")]
+        rows = self._rows()
+        widths = [max(len(row[column]) for row in rows) for column in range(5)]
+        lines = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:5], widths[1:]), row[5]]).rstrip()
+            for row in rows
+        ]
+        lines += [f"paced {port.name!r}: {port.pacing}" for port in self.outputs if port.pacing]
+        device = f"device: {self.device}" + (f" ({self.device_detail})" if self.device_detail else "")
+        traces = [f"packet {number}: {each}\n" for number, each in enumerate(self.trace, 1)]
+        return "\n".join([*traces, device, *lines, self._totals()])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        """For Jupyter."""
+        heads, *rows = self._rows()
+        return html_table(heads, rows, f"{self._totals()} on {self.device}")
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        rows: list[tuple[str, ...]] = [("stage", "packets", "Mpps", "Gb/s", "seconds", "")]
         rows += [
             _row(f"in  {port.name}", port, self.seconds, _counted(port.counters)) for port in self.inputs
         ]
@@ -129,26 +150,27 @@ class Report:
         rows += [
             _row(f"out {port.name}", port, self.seconds, _counted(port.counters)) for port in self.outputs
         ]
-        widths = [max(len(row[column]) for row in rows) for column in range(5)]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:5], widths[1:]), row[5]]).rstrip()
-            for row in rows
-        ]
-        lines += [f"paced {port.name!r}: {port.pacing}" for port in self.outputs if port.pacing]
+        return rows
+
+    def _totals(self) -> str:
         totals = {"received": self.rx.packets, "created": self.created, "sent": self.tx.packets}
         totals |= {"consumed": self.consumed, "dropped": self.dropped, "missed": self.missed}
         shown = [
             f"{n:,} {what}" for what, n in totals.items() if n or what in ("received", "sent", "dropped")
         ]
-        device = f"device: {self.device}" + (f" ({self.device_detail})" if self.device_detail else "")
-        ending = f"{', '.join(shown)} in {self.seconds:.3f} s" + " (interrupted)" * self.interrupted
-        traces = [f"packet {number}: {each}\n" for number, each in enumerate(self.trace, 1)]
-        return "\n".join([*traces, device, *lines, ending])
-
-    __repr__ = __str__
+        return f"{', '.join(shown)} in {self.seconds:.3f} s" + " (interrupted)" * self.interrupted
 
 
-def _printable(text: str) -> str:
+def html_table(heads: Sequence[str], rows: Sequence[Sequence[str]], caption: str = "") -> str:
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    lines = [f"<caption>{html.escape(caption)}</caption>" * bool(caption), line("th", heads)]
+    lines += [line("td", row) for row in rows]
+    return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</table>'  # a $ starts no formula
+
+
+def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -160,7 +182,7 @@ def _counted(counters: dict[str, int]) -> str:
 def _row(
     name: str, traffic: Traffic, seconds: float | None, notes: str
 ) -> tuple[str, str, str, str, str, str]:
-    name, notes = _printable(name), _printable(notes)
+    name, notes = printable(name), printable(notes)
     if not seconds:
         return name, f"{traffic.packets:,}", "", "", "", notes
     rates = traffic.packets / seconds / 1e6, traffic.bytes * 8 / seconds / 1e9

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import dataclasses
 import os
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpupkt import _tally
 from gpupkt._devices import Device
 from gpupkt._engine.control import DRAIN_SECONDS, Control
 from gpupkt._engine.droplog import DropLog
@@ -26,11 +25,15 @@ from gpupkt._ports.base import Port, Use
 from gpupkt._ports.feed import FeedSource
 from gpupkt._ports.wiring import Wiring
 from gpupkt._records import Records
-from gpupkt._report import PortReport, Report, StageReport
+from gpupkt._report import Report
+from gpupkt._reporting import PortCounts, report_of
 from gpupkt._slow.service import Service
 from gpupkt._stream.outflow import Handover, Outflow
 from gpupkt._stream.stream import Stream
 from gpupkt._trace import Recorder
+from gpupkt._watch import metrics
+from gpupkt._watch.stats import Stats, WorkerStats, stats_of
+from gpupkt._watchdog import TICK, Watchdog
 
 if TYPE_CHECKING:
     from gpupkt._engine.port import Source
@@ -48,6 +51,8 @@ class Compiled:
     tail: Device | None  # for the packets that a stream makes
     trace: int
     dropped: Path | None
+    idle_sleep: float
+    metrics: tuple[str, int] | None
 
     @property
     def records(self) -> list[Records]:
@@ -67,13 +72,19 @@ class Run:
         self.interrupted = False
         self.report: Report | None = None
         self._sources: list[Source] = []
-        self._sources_open = threading.Lock()
+        self._looking = threading.Lock()  # held to look at the sources and the legs from outside
+        self._last_stats: Stats | None = None
+        self._began, self._missed = 0.0, 0
+        self._kept_open: set[Port] = set()
+        self._outflow: Outflow | None = None
         self._legs: list[Leg] = []
         self._stream: Stream | None = None
         self._recorder = Recorder(compiled.trace) if compiled.trace else None
         self._log = DropLog(compiled.dropped) if compiled.dropped else None
         self._wiring.check_files()
         with contextlib.ExitStack() as ports, contextlib.ExitStack() as resources:
+            if compiled.metrics:
+                ports.enter_context(metrics.serving(compiled.metrics, self.stats))
             for port in self._wiring.ports:
                 self._open(port, ports)
             tasks = self._assemble(resources)
@@ -83,17 +94,32 @@ class Run:
                 ports.enter_context(records._running(self.control.fail))
             if self._log:
                 self._log.open()
-                resources.callback(self._guard, self._log.close)
+                ports.callback(self._guard, self._log.close)
             for port in self._wiring.ports:
                 port._start()
             self._ports, self._resources = ports.pop_all(), resources.pop_all()
+        self._began = time.perf_counter()
         if duration is not None:
             self.control.stop(duration)
         atexit.register(self._at_exit)
         threading.Thread(target=self._supervise, args=[tasks], name="gpupkt", daemon=True).start()
 
+    def stats(self) -> Stats | None:
+        """None before the workers start, and after a run that failed to give a report."""
+        with self._looking:
+            if self._last_stats or not (self._began and self._legs):
+                return self._last_stats
+            if self._sources:
+                self._missed = sum(source.missed() for source in self._sources)
+                for leg in self._legs:
+                    leg.device.refresh_counters()
+            seconds, counts = time.perf_counter() - self._began, PortCounts(self._missed)
+            return self._with_workers(
+                report_of(self._wiring, self._legs, self._stream, counts, seconds), True
+            )
+
     def progress(self) -> float | None:
-        with self._sources_open:
+        with self._looking:
             known = [source.progress() for source in self._sources]
         if not known:
             return 1.0
@@ -108,7 +134,7 @@ class Run:
     def _open(self, port: Port, stack: contextlib.ExitStack) -> None:
         wiring, device = self._wiring, self._compiled.head
         port._warnings = []
-        stack.callback(self._guard, port._close)
+        stack.callback(self._close, port)
         gpu = device.gpu.ordinal if device.gpu and device.program.stages else None
         in_flight = device.slots * device.batch_size
         receive, send = port in wiring.inputs, port in wiring.outputs
@@ -122,8 +148,8 @@ class Run:
                 f"{port.name} has {len(port._sources)} receive queues, but `cores` names {len(port._cores)}"
             )
 
-    def _assemble(self, stack: contextlib.ExitStack) -> list[Task]:
-        """Makes the legs and the stream between them. Returns the work of each thread."""
+    def _assemble(self, stack: contextlib.ExitStack) -> dict[Task, Worker | None]:
+        """Makes the legs and the stream between them. Returns each thread's work, and its worker."""
         wiring, plan, control = self._wiring, self._compiled.plan, self.control
         inlets = [Inlet(each, port, n) for n, port in enumerate(wiring.inputs) for each in port._sources]
         self._sources = [inlet.source for inlet in inlets]
@@ -131,117 +157,121 @@ class Run:
             self._compiled.head, inlets, [] if plan.diverts else wiring.outputs, control, self._log, stack
         )
         self._legs.append(head)
-        tasks: list[Task] = []
-        outflow = None
+        tasks: dict[Task, Worker | None] = {}
         if device := self._compiled.tail:
-            outflow = Outflow(plan.packetize, wiring.bare)
+            self._outflow = outflow = Outflow(plan.packetize, wiring.bare)
             made = Inlet(FeedSource(outflow.rows.polled()))
             tail = Leg(device, [made], wiring.outputs, control, self._log, stack)
             self._legs.append(tail)
-            tasks.append(partial(self._drain, tail, outflow))
+            tail.hire(own := Control(None), self._compiled.idle_sleep)
+            tasks[partial(self._drain, tail, own, outflow)] = tail.workers[0]
         if plan.gathering:
-            self._stream = Stream(head, plan.gathering, plan.batch, outflow, self._results, control, stack)
+            self._stream = Stream(
+                head, plan.gathering, plan.batch, self._outflow, self._results, control, stack
+            )
             stack.callback(self._guard, self._stream.consumer.close)
             self._stream.consumer.start()
-            tasks.append(self._stream.run)
-        workers = head.workers(control, self._stream.gatherers if self._stream else (), self._recorder)
+            tasks[self._stream.run] = None
+        gatherers = self._stream.gatherers if self._stream else ()
+        head.hire(control, self._compiled.idle_sleep, gatherers, self._recorder)
         cores = [core for port in wiring.inputs for core in port._cores or [-1] * len(port._sources)]
-        return tasks + [partial(_work, head.device, *each) for each in zip(workers, cores, strict=True)]
+        for worker, core in zip(head.workers, cores, strict=True):
+            tasks[partial(_work, head.device, worker, core)] = worker
+        return tasks
 
-    def _drain(self, tail: Leg, outflow: Outflow) -> None:
+    def _drain(self, tail: Leg, own: Control, outflow: Outflow) -> None:
         """Sends what the stream makes. It has its own control, since it ends only when the stream does."""
-        own = Control(None)
         try:
-            _work(tail.device, tail.workers(own)[0], -1)
+            _work(tail.device, tail.workers[0], -1)
         finally:
             outflow.rows.desert()
             for error in own.errors:
                 self.control.fail(error)
 
-    def _supervise(self, tasks: list[Task]) -> None:
+    def _supervise(self, tasks: dict[Task, Worker | None]) -> None:
         try:
-            began = time.perf_counter()
             serving = [self._thread(service.run) for service in self._services]
-            for thread in list(map(self._thread, tasks)):
-                thread.join()
+            stuck = self._await({self._thread(task): worker for task, worker in tasks.items()})
             for service, thread in zip(self._services, serving, strict=True):
                 service.workers_ended.set()
                 thread.join()
-            self._guard(self._finish, time.perf_counter() - began)
+            self._guard(self._finish, time.perf_counter() - self._began, stuck)
         finally:
-            self._legs, self._stream = [], None
+            with self._looking:
+                self._legs, self._stream, self._sources = [], None, []
             atexit.unregister(self._at_exit)
             self.ended.set()
+
+    def _await(self, threads: dict[threading.Thread, Worker | None]) -> bool:
+        """Waits for them all, or gives up on those whose stages do not return. Returns whether it did."""
+        watchdog = Watchdog([(leg.device, worker) for leg in self._legs for worker in leg.workers])
+        lost: list[Worker | None] = []
+        while left := [
+            thread for thread, worker in threads.items() if thread.is_alive() and worker not in lost
+        ]:
+            left[0].join(TICK)
+            for worker, error in watchdog.stuck(self.control.stopped).items() if left[0].is_alive() else ():
+                self.control.fail(error)
+                worker.forsake()
+                next(thread for thread in threads if threads[thread] is worker).join(TICK)
+                self._guard(worker.write_off)
+                lost.append(worker)
+                if self._outflow:
+                    self._outflow.rows.desert()
+        return bool(lost)
 
     def _thread(self, task: Task) -> threading.Thread:
         thread = threading.Thread(target=self._guard, args=[task], name="gpupkt-work", daemon=True)
         thread.start()
         return thread
 
-    def _finish(self, seconds: float) -> None:
-        wiring, head, last = self._wiring, self._legs[0], self._legs[-1]
+    def _finish(self, seconds: float, stuck: bool) -> None:
+        wiring, head = self._wiring, self._legs[0]
+        with self._looking:
+            sources, self._sources = self._sources, []
+        if stuck:  # a stage may yet touch its code, its tables and the inputs' buffers, even as Python exits
+            self._kept_open.update(wiring.inputs)
+            ctypes.pythonapi.Py_IncRef(
+                ctypes.py_object((self._compiled, self._legs, self._resources.pop_all()))
+            )
         with self._ports:
             self._resources.close()  # the GPU lets go of the ports' memory before they free it
             for leg in self._legs:
                 leg.device.count_lost_rows()
             for port in wiring.ports:
                 self._guard(port._stop)
-            missed = sum(source.missed() for source in self._sources)
-            counters = {port: port._counters() for port in wiring.ports}
-            unsent = {port: [sink.unsent() for sink in port._sinks] for port in wiring.outputs}
-            with self._sources_open:
-                self._sources = []
+            counts = PortCounts(
+                sum(source.missed() for source in sources),
+                {port: port._counters() for port in wiring.ports},
+                {port: [sink.unsent() for sink in port._sinks] for port in wiring.outputs},
+            )
         wiring.fill_lists()
-        stages, ended_here = self._stage_rows()
-        inputs, outputs = [], []
-        for index, port in enumerate(wiring.inputs):
-            received = head.received(index)
-            inputs.append(PortReport(received.packets, received.bytes, port.name, counters[port]))
-        for index, port in enumerate(wiring.outputs):
-            sent, dropping = _tally.output_rows(port.name, index, last.deliveries, unsent.pop(port, []))
-            if port._pace:
-                sent = dataclasses.replace(sent, pacing=port._pace.result())
-            own = {} if port in wiring.inputs else counters[port]
-            outputs.append(dataclasses.replace(sent, counters=own | +Counter(copies=last.copies_to(index))))
-            stages += dropping
-        created = sum(service.delivery.packets for service in self._services)
-        created += sum(map(last.copies_to, range(len(wiring.outputs))))
-        warnings = [warning for port in wiring.ports for warning in port._warnings]
-        warnings += _tally.rows_lost(stages)
         names = [port.name for port in wiring.inputs], [port.name for port in head.outputs]
-        self.report = Report(
-            device=head.device.name,
-            device_detail=head.device.detail,
-            seconds=seconds,
-            rx=_tally.total(inputs),
-            tx=_tally.total(outputs),
-            created=created + (0 if last is head else last.received(0).packets),
-            consumed=ended_here + sum(stage.consumed for stage in stages),
-            missed=missed,
-            drops=dict(sum((Counter(stage.drops) for stage in stages), Counter[str]())),
-            stages=stages,
-            inputs=inputs,
-            outputs=outputs,
-            warnings=warnings,
+        self.report = dataclasses.replace(
+            report_of(wiring, self._legs, self._stream, counts, seconds),
             interrupted=self.interrupted,
             trace=self._recorder.traces(head.device, *names) if self._recorder else [],
         )
+        self._last_stats = self._with_workers(self.report, running=False)
 
-    def _stage_rows(self) -> tuple[list[StageReport], int]:
-        """The rows, and how many packets passed every stage and had no output to go to."""
-        head, *rest = self._legs
-        rows, ended = head.stage_rows(), head.ended_here()
-        if self._stream is None:
-            return rows, ended.packets
-        last = head.device.program.stages - 1
-        rows[last : last + 1] = self._stream.rows(rows[last], head.passed())
-        for tail in rest:
-            first = len(head.device.program.groups) + 1  # the batch stages may be one too
-            rows += [
-                row if row.group is None else dataclasses.replace(row, group=first + row.group)
-                for row in tail.stage_rows()
-            ]
-        return rows, sum(tail.ended_here().packets for tail in rest)
+    def _with_workers(self, report: Report, running: bool) -> Stats:
+        head, inputs = self._legs[0], self._wiring.inputs
+        workers = [
+            WorkerStats(
+                inputs[job.input].name,
+                job.batch_size,
+                gauge.batches,
+                gauge.packets,
+                gauge.seconds(),
+                gauge.doing,
+            )
+            for job, gauge in zip(head.jobs, (worker.gauge for worker in head.workers), strict=True)
+        ]
+        return stats_of(report, running, workers, head.device.program.stages)
+
+    def _close(self, port: Port) -> None:
+        if port not in self._kept_open:
+            self._guard(port._close)
 
     def _guard(self, function: Callable[..., object], *args: object) -> None:
         """Calls a function, keeping any failure for whoever waits for the run."""

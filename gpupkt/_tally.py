@@ -1,4 +1,4 @@
-"""Adds up the workers' counts into a report's rows.
+"""Adds up one leg's counts into a report's rows.
 
 Workers count only what came in and where each packet ended, so what reached a stage is what the earlier
 ones let through. That keeps per-stage counts exact and free, even where stages are fused.
@@ -8,88 +8,107 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpupkt._devices import Device
-from gpupkt._engine.delivery import Delivery
-from gpupkt._engine.executor import Executor
-from gpupkt._engine.outlet import Outlet
 from gpupkt._report import PortReport, StageReport, Traffic
-from gpupkt._sidework import Sidework
 from gpupkt._verdict import CONSUMED, GROWN, MAX_NAMES, SENT
+
+if TYPE_CHECKING:
+    from gpupkt._leg import Leg
 
 ROWS_LOST = "records_lost"
 
 
-def total(parts: Iterable[Traffic | Delivery | Outlet]) -> Traffic:
+def total(parts: Iterable[Traffic]) -> Traffic:
     parts = list(parts)
     return Traffic(sum(part.packets for part in parts), sum(part.bytes for part in parts))
 
 
-def stage_rows(
-    device: Device,
-    deliveries: Sequence[Delivery],
-    executors: Sequence[Executor],
-    sidework: Sequence[Sidework],
-) -> list[StageReport]:
-    names, strings = device.stage_names, list(device.program.reach.names.strings)
-    stopped = np.sum([np.asarray(each.stopped) for each in deliveries], axis=0).reshape(-1, MAX_NAMES, 2)
-    counters = device.counters.sum(axis=0)
-    seconds = np.sum([executor.seconds() for executor in executors], axis=0).tolist()
-    reached = total(deliveries)
-    reached = Traffic(reached.packets, reached.bytes - int(counters[:, GROWN].sum()))
-    if not names and stopped.any():
-        return [StageReport(reached.packets, reached.bytes, "in", None, _named(strings, stopped[0, :, 0]))]
-    rows = []
-    for number, group in enumerate(device.program.groups):
-        fused = len(group) > 1
-        for index in group:
-            drops = _named(strings, stopped[index, :, 0])
-            consumed = drops.pop(strings[CONSUMED], 0)
-            alone, together = (None, seconds[number]) if fused else (seconds[number], None)
-            counted = _named(strings, counters[index])
-            grown, lost = counted.pop(strings[GROWN], 0), sum(each.rows_lost(index) for each in sidework)
-            for records in device.program.records:  # those past a packet's share were counted under its tag
-                lost += counted.pop(records._tag, 0)
-            counted |= +Counter({"sent_at_once": drops.pop(strings[SENT], 0), ROWS_LOST: lost})
-            rows.append(
-                StageReport(
-                    reached.packets, reached.bytes, names[index], alone, drops, consumed, counted,
-                    number if fused else None, together,
-                )
-            )  # fmt: skip
-            packets, size = stopped[index].sum(axis=0).tolist()
-            reached = Traffic(reached.packets - packets, reached.bytes + grown - size)
-    return rows
+class Tally:
+    """It may be taken during a run. Packets' ends are read before their beginnings, so none ends unbegun."""
 
+    def __init__(self, leg: Leg) -> None:
+        self._leg, service = leg, leg.service
+        senders = [*leg.deliveries, *([service.delivery] if service else [])]
+        self._outlets = [[outlet.counts() for outlet in each.outlets] for each in senders]
+        self._slow = service.counts() if service else None
+        self.copies = [sum(each.copies_to(n) for each in leg.sidework) for n in range(len(leg.outputs))]
+        self.created = sum(self.copies) + (service.delivery.packets if service else 0)
+        self._strings = leg.device.program.reach.names.texts()
+        counts = [delivery.counts(len(self._strings)) for delivery in leg.deliveries]
+        self._delivered = [Traffic(packets, size) for packets, size, _ in counts]
+        self._stopped = np.sum([stopped for *_, stopped in counts], axis=0).reshape(-1, MAX_NAMES, 2)
+        self._counters = leg.device.counters.copy()
 
-def output_rows(
-    name: str, index: int, deliveries: Sequence[Delivery], unsent: Sequence[tuple[int, int]]
-) -> tuple[PortReport, list[StageReport]]:
-    """What an output sent, and a stage's row for it if it dropped any."""
-    outlets = [delivery.outlets[index] for delivery in deliveries]
-    packets, size = sum(outlet.packets for outlet in outlets), sum(outlet.bytes for outlet in outlets)
-    sent = PortReport(packets - sum(n for n, _ in unsent), size - sum(n for _, n in unsent), name)
-    drops = Counter({"output_failed": packets - sent.packets})
-    for outlet in outlets:
-        for reason, (lost, lost_size) in outlet.drops().items():
-            drops[reason] += lost
-            packets, size = packets + lost, size + lost_size
-    return sent, [StageReport(packets, size, f"out {name}", None, dict(+drops))] if +drops else []
+    def received(self, input: int | None = None) -> Traffic:
+        workers = [number for number, job in enumerate(self._leg.jobs) if input in (job.input, None)]
+        delivered = total(self._delivered[number] for number in workers)
+        return Traffic(delivered.packets, delivered.bytes - int(self._counters[workers, :, GROWN].sum()))
 
+    def passed(self) -> Traffic:
+        """What got through every stage."""
+        delivered, (packets, size) = total(self._delivered), self._stopped.sum(axis=(0, 1)).tolist()
+        return Traffic(delivered.packets - packets, delivered.bytes - size)
 
-def rows_lost(stages: Iterable[StageReport]) -> list[str]:
-    """A warning for each stage whose records found no room."""
-    return [
-        f"{stage.counters[ROWS_LOST]:,} records from {stage.name} were lost: a packet had more than their "
-        "per_packet, or more than their capacity were waiting"
-        for stage in stages
-        if ROWS_LOST in stage.counters
-    ]
+    def ended_here(self) -> int:
+        """The packets that passed every stage and had no output to go to."""
+        return 0 if self._leg.outputs else sum(outlets[0][0] for outlets in self._outlets)
 
+    def stage_rows(self) -> list[StageReport]:
+        device, reached, rows = self._leg.device, self.received(), []
+        seconds = np.sum([executor.seconds() for executor in self._leg.executors], axis=0).tolist()
+        if not device.stage_names and self._stopped.any():
+            return [
+                StageReport(reached.packets, reached.bytes, "in", None, self._named(self._stopped[0, :, 0]))
+            ]
+        for number, group in enumerate(device.program.groups):
+            timing = (None, number, seconds[number]) if len(group) > 1 else (seconds[number], None, None)
+            for index in group:
+                rows.append(self._stage_row(index, reached, *timing))
+                packets, size = self._stopped[index].sum(axis=0).tolist()
+                grown = int(self._counters[:, index, GROWN].sum())
+                reached = Traffic(reached.packets - packets, reached.bytes + grown - size)
+        return self._slow.amended(rows) if self._slow else rows
 
-def _named(
-    strings: Sequence[str], counts: np.ndarray[tuple[int, ...], np.dtype[np.integer]]
-) -> dict[str, int]:
-    return dict(sorted((strings[code], int(counts[code])) for code in np.flatnonzero(counts).tolist()))
+    def output_rows(
+        self, index: int, unsent: Sequence[tuple[int, int]]
+    ) -> tuple[PortReport, list[StageReport]]:
+        """What an output sent, and a stage's row for it if it dropped any."""
+        name, outlets = self._leg.outputs[index].name, [each[index] for each in self._outlets]
+        packets, size = sum(outlet[0] for outlet in outlets), sum(outlet[1] for outlet in outlets)
+        counters = dict(+Counter(copies=self.copies[index]))
+        sent = PortReport(
+            packets - sum(n for n, _ in unsent), size - sum(n for _, n in unsent), name, counters
+        )
+        drops = Counter({"output_failed": packets - sent.packets})
+        for *_, losses in outlets:
+            for reason, (lost, lost_size) in losses.items():
+                drops[reason] += lost
+                packets, size = packets + lost, size + lost_size
+        return sent, [StageReport(packets, size, f"out {name}", None, dict(+drops))] if +drops else []
+
+    def _stage_row(
+        self, index: int, reached: Traffic, alone: float | None, group: int | None, together: float | None
+    ) -> StageReport:
+        device, strings = self._leg.device, self._strings
+        drops, counted = (
+            self._named(self._stopped[index, :, 0]),
+            self._named(self._counters[:, index].sum(axis=0)),
+        )
+        counted.pop(strings[GROWN], 0)
+        lost = sum(each.rows_lost(index) for each in self._leg.sidework)
+        lost += sum(
+            counted.pop(records._tag, 0) for records in device.program.records
+        )  # past a packet's share
+        counted |= +Counter({"sent_at_once": drops.pop(strings[SENT], 0), ROWS_LOST: lost})
+        consumed, name = drops.pop(strings[CONSUMED], 0), device.stage_names[index]
+        return StageReport(
+            reached.packets, reached.bytes, name, alone, drops, consumed, counted, group, together
+        )
+
+    def _named(self, counts: NDArray[np.integer]) -> dict[str, int]:
+        codes = np.flatnonzero(counts[: len(self._strings)]).tolist()
+        return dict(sorted((self._strings[code], int(counts[code])) for code in codes))

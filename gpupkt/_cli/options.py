@@ -27,6 +27,11 @@ class RunOptions:
     dropped: Annotated[
         Path | None, Option(metavar="FILE", readable=False, help="Write dropped packets to a pcapng.")
     ] = None
+    watch: Annotated[bool, Option("--watch", help="Show rates and the bottleneck each second.")] = False
+    metrics: Annotated[
+        str | None, Option(metavar="[HOST:]PORT", help="Serve Prometheus, by default on loopback.")
+    ] = None
+    idle_sleep: Annotated[float, Option(metavar="SECONDS", help="Sleep up to so long with no packets.")] = 0
     json: Annotated[
         Path | None,
         Option(metavar="FILE", readable=False, help="Also write the report as JSON; - is standard output."),
@@ -35,7 +40,7 @@ class RunOptions:
     @property
     def settings(self) -> dict[str, Any]:
         """The keyword arguments for a Pipeline."""
-        names = "device", "profile", "batch_size", "filter", "trace", "dropped"
+        names = "device", "profile", "batch_size", "filter", "trace", "dropped", "metrics", "idle_sleep"
         return {name: getattr(self, name) for name in names}
 
 

@@ -12,6 +12,7 @@ from gpupkt._cli.files import check_files, is_stdout, writes_stdout
 from gpupkt._cli.options import RunOptions
 from gpupkt._cli.progress import progress_bar
 from gpupkt._errors import Error, RunError
+from gpupkt._watch.views import watching
 
 if TYPE_CHECKING:
     from gpupkt._pipeline import Pipeline
@@ -38,7 +39,7 @@ def run(
     stream = sys.stderr if stdout_taken else sys.stdout
     pipeline = build(**options.settings)
     try:
-        with progress_bar(pipeline):
+        with watching(pipeline._snapshot, 1, sys.stderr) if options.watch else progress_bar(pipeline):
             report = pipeline.run(count=options.count, duration=options.duration)
     except Error as problem:
         if problem.report is not None:

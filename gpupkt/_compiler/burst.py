@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gpupkt._compiler.primitives import guarded, load, new_packet, prefetch, store
-from gpupkt._compiler.usual import for_usual, is_usual
+from gpupkt._compiler.usual import for_usual, make_usual_opener
 from gpupkt._compiler.wrapper import (
     Group,
     Launch,
@@ -18,7 +18,7 @@ from gpupkt._compiler.wrapper import (
 from gpupkt._packet import Packet
 from gpupkt._packet.layers import NONE, locate
 
-AHEAD = 8  # packets between the one that is prefetched and the one that is opened, by the first stage
+AHEAD = 8  # packets between the one that is prefetched and the one that is opened
 
 
 def close(pkt: Packet) -> None:
@@ -28,24 +28,38 @@ def close(pkt: Packet) -> None:
     pkt._transport = NONE
 
 
+def make_prefetcher(group: Group) -> Callable[[Launch, int], None]:
+    """A function that asks for the packets which are coming, unless an earlier stage has read them."""
+
+    def described(launch: Launch, i: int) -> None:
+        if not launch.resume and i + AHEAD < launch.packets:
+            prefetch(load(launch.data + 8 * (i + AHEAD), 8))
+
+    if group.layout is None:
+        return described
+    layout = group.layout
+
+    def in_mbuf(launch: Launch, i: int) -> None:
+        if not launch.resume and i + AHEAD < launch.packets:
+            prefetch(load(launch.handle + 8 * min(i + 2 * AHEAD, launch.packets - 1), 8))
+            coming = load(launch.handle + 8 * (i + AHEAD), 8)
+            prefetch(load(coming + layout.buf_addr, 8) + load(coming + layout.data_off, 2))
+
+    return in_mbuf
+
+
 def make_opener(group: Group) -> Callable[[Packet, Launch, int], int]:
     """A function that opens a batch's packet. It returns 0, or why stages must wait."""
 
     def described(pkt: Packet, launch: Launch, i: int) -> int:
-        if not launch.resume and i + AHEAD < launch.packets:
-            prefetch(load(launch.data + 8 * (i + AHEAD), 8))
         open_described(pkt, launch, i)
         return 0
 
     if group.layout is None:
         return described
-    layout, open_mbuf = group.layout, make_mbuf_opener(group.layout, group)
+    open_mbuf = make_mbuf_opener(group.layout, group)
 
     def in_mbuf(pkt: Packet, launch: Launch, i: int) -> int:
-        if not launch.resume and i + AHEAD < launch.packets:
-            prefetch(load(launch.handle + 8 * min(i + 2 * AHEAD, launch.packets - 1), 8))
-            coming = load(launch.handle + 8 * (i + AHEAD), 8)
-            prefetch(load(coming + layout.buf_addr, 8) + load(coming + layout.data_off, 2))
         mbuf = load(launch.handle + 8 * i, 8)
         problem = open_mbuf(pkt, launch, mbuf, mbuf)
         store(launch.length + 4 * i, 4, pkt._wire_length)
@@ -72,7 +86,8 @@ def make_burst(steps: Step, group: Group, new_packet: Callable[[], Packet]) -> C
 
 def make_compiled_burst(steps: Step, group: Group, look_ahead: Step | None) -> Callable[[Launch], None]:
     """The same, with an inner loop for runs of usual packets, which the optimiser gives its registers to."""
-    open_packet, look_first = make_opener(group), make_look(group, look_ahead)
+    fetch_ahead, look_first = make_prefetcher(group), make_look(group, look_ahead)
+    open_packet, open_usual = make_opener(group), make_usual_opener(group)
     run, run_usual = make_runner(steps, group), make_runner(for_usual(steps), group)
 
     def burst(launch: Launch) -> None:
@@ -84,13 +99,14 @@ def make_compiled_burst(steps: Step, group: Group, look_ahead: Step | None) -> C
                     return
                 output = verdict_so_far(launch, i)
                 if output >= 0:
+                    fetch_ahead(launch, i)
                     pkt = new_packet()
-                    verdict = open_packet(pkt, launch, i)
-                    if verdict or not is_usual(pkt):
+                    if not open_usual(pkt, launch, i):
                         break
                     store(launch.verdict + 4 * i, 4, run_usual(pkt, launch, i, output))
                 i += 1
-            store(launch.verdict + 4 * i, 4, verdict or run(pkt, launch, i, output))
+            other = new_packet()
+            store(launch.verdict + 4 * i, 4, open_packet(other, launch, i) or run(other, launch, i, output))
             i += 1
 
     return burst
@@ -106,16 +122,18 @@ def make_look(group: Group, look_ahead: Step | None) -> Callable[[Launch], None]
     def look(pkt: Packet) -> None:
         guarded(look_ahead, pkt)
 
-    open_packet, look_at_usual = make_opener(group), for_usual(look)
+    fetch_ahead, look_at_usual = make_prefetcher(group), for_usual(look)
+    open_packet, open_usual = make_opener(group), make_usual_opener(group)
 
     def look_at_all(launch: Launch) -> None:
         for i in range(launch.packets):
-            pkt = new_packet()
-            if verdict_so_far(launch, i) >= 0 and open_packet(pkt, launch, i) == 0:
+            if verdict_so_far(launch, i) >= 0:
+                fetch_ahead(launch, i)
+                pkt = new_packet()
                 pkt._input, pkt._counters = launch.input, launch.counters
-                if is_usual(pkt):
+                if open_usual(pkt, launch, i):
                     look_at_usual(pkt)
-                else:
+                elif open_packet(pkt, launch, i) == 0:
                     locate(pkt)
                     look(pkt)
 

@@ -21,8 +21,11 @@ class Names:
         return self._number(self.strings, string, MAX_NAMES, "different strings")
 
     def string(self, code: int) -> str:
+        return self.texts()[code]
+
+    def texts(self) -> list[str]:
         with self._lock:
-            return list(self.strings)[code]
+            return list(self.strings)
 
     def value_slot(self, name: str) -> int:
         return self._number(self.values, name, MAX_VALUES, "names under pkt.meta")

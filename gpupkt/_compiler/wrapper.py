@@ -169,6 +169,10 @@ def reachable(regions: int, address: int, size: int) -> bool:
     return False
 
 
+def note_room(pkt: Packet, mbuf: int, buffer: int, size: int, held: int) -> None:
+    pkt._mbuf, pkt._floor, pkt._ceiling, pkt._first = mbuf, buffer, buffer + size, held
+
+
 def make_mbuf_opener(layout: MbufLayout, group: Group) -> Callable[[Packet, Launch, int, int], int]:
     """A function that opens an mbuf, given its first cache line. It returns 0, or why stages must wait."""
     packed, writes, resizes = pack_layout(layout), group.writes, group.resizes
@@ -188,10 +192,9 @@ def make_mbuf_opener(layout: MbufLayout, group: Group) -> Callable[[Packet, Laun
         if not reachable(launch.regions, pkt._data, held):
             return ~UNREGISTERED
         if resizes:
-            pkt._mbuf, pkt._floor = mbuf, load_line(line + layout.buf_addr, 8)
-            pkt._ceiling = pkt._floor + load_line(line + layout.buf_len, 2)
-            pkt._first = min(held, pkt._wire_length)
-            if not reachable(launch.regions, pkt._floor, pkt._ceiling - pkt._floor):
+            buffer, size = load_line(line + layout.buf_addr, 8), load_line(line + layout.buf_len, 2)
+            note_room(pkt, mbuf, buffer, size, min(held, pkt._wire_length))
+            if not reachable(launch.regions, buffer, size):
                 return ~UNREGISTERED
         refcnt, flags = load_line(line + layout.refcnt, 2), load_line(line + layout.ol_flags, 8)
         shared = writes and is_shared(launch.regions, mbuf, refcnt, flags)

@@ -144,6 +144,9 @@ class Device:
         """A function that lets stages use more host memory, until `stack` closes."""
         return lambda memory: None
 
+    def refresh_counters(self) -> None:
+        """Brings `counters` up to date during a run."""
+
     def count_lost_rows(self) -> None:
         """After a run, tells records of the rows that were past a packet's share."""
         for records in self.program.records:

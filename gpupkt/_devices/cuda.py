@@ -39,6 +39,7 @@ class CudaDevice(Device):
         self.name, self.detail, self.gpu = name, gpu.name, gpu
         self._gather_code: dict[MbufLayout | None, bytes] = {}
         self._launchers: dict[Slots, Launcher] = {}
+        self._counter_copies: dict[int, NDArray[np.int64]] = {}  # by their address on the GPU
 
     def code_for(self, layout: MbufLayout | None) -> list[Any]:
         if self.program.copying:
@@ -147,15 +148,21 @@ class CudaDevice(Device):
             slots.batches, arguments, launcher, kernels[job.layout], clocks, grow, describer, ring
         )
 
+    def refresh_counters(self) -> None:
+        with contextlib.suppress(RunError):  # the GPU has failed, which the run reports
+            for address, counters in self._counter_copies.items():
+                self.gpu.download(counters.ctypes.data, address, counters.nbytes)
+
     def _counters(self, counters: NDArray[np.int64], stack: contextlib.ExitStack) -> int:
         """A copy on the GPU, which is read back when the run ends."""
         address = self.gpu.allocate(counters.nbytes)
 
         def collect() -> None:
-            with contextlib.suppress(RunError):  # the GPU has failed, which the run reports
-                self.gpu.download(counters.ctypes.data, address, counters.nbytes)
+            self.refresh_counters()
+            del self._counter_copies[address]
             self.gpu.free(address)
 
         self.gpu.upload(address, counters.ctypes.data, counters.nbytes)
+        self._counter_copies[address] = counters
         stack.callback(collect)
         return address

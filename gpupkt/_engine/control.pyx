@@ -25,6 +25,10 @@ cdef class Control:
         """Ends receiving after `delay` seconds, unless it is to end sooner."""
         self.stop_at = min(self.stop_at, monotonic_ns() + <int64_t>min(delay * 1e9, 4e18))
 
+    @property
+    def stopped(self):
+        return self.stopping(monotonic_ns())
+
     def fail(self, error):
         self.errors.append(error)
         self.stop()

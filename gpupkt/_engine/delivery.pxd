@@ -20,9 +20,12 @@ cdef class Delivery:
     cdef readonly uint64_t packets
     cdef readonly uint64_t bytes
     cdef readonly uint64_t[:, ::1] stopped  # packets and bytes, by stage and reason
+    cdef uint64_t version  # odd while those three are changing
 
+    cdef void write_off(self, Batch* batch, int code) noexcept nogil
     cdef int deliver(self, Batch* batch) except -1 nogil
-    cdef void sort_and_send(self, Batch* batch) noexcept nogil
+    cdef void sort(self, Batch* batch) noexcept nogil
+    cdef void send_sorted(self, Batch* batch) noexcept nogil
     cdef bint reads(self, Batch* batch) noexcept nogil
     cdef void flush(self, bint last) noexcept nogil
     cdef PyObject* outlet(self, int output) noexcept nogil

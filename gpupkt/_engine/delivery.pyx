@@ -1,15 +1,22 @@
 """Carries out a batch's verdicts, counts them, and returns its buffers."""
 
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
 
 import numpy as np
 
 from gpupkt._engine.batch cimport append, hand_back, total_length
+from gpupkt._engine.clock cimport monotonic_ns
 from gpupkt._engine.copies cimport part_of
 from gpupkt._engine.outlet cimport Outlet
 
 from gpupkt import _verdict
 
+cdef extern from * nogil:
+    void fence "__atomic_thread_fence"(int)
+    int ACQ_REL "__ATOMIC_ACQ_REL"
+
+cdef int64_t PATIENCE_NS = 50_000_000  # for a moment between two batches
 cdef int32_t MAX_NAMES = _verdict.MAX_NAMES
 cdef int32_t OUTPUT_SHIFT = _verdict.OUTPUT_SHIFT
 cdef int32_t SENT = _verdict.SENT
@@ -29,6 +36,31 @@ cdef class Delivery:
         self.unsent.batch.mbufs = True
         self.stopped = np.zeros((max(stages, 1) * MAX_NAMES, 2), np.uint64)
 
+    def counts(self, int names):
+        """Its packets, its bytes and a copy of `stopped` for the first so many reasons, all of one moment."""
+        stopped = np.zeros_like(self.stopped)
+        cdef uint64_t[:, ::1] copy = stopped
+        cdef uint64_t version, packets, size
+        cdef int64_t deadline = monotonic_ns() + PATIENCE_NS
+        cdef int stage
+        with nogil:
+            while True:
+                version = self.version
+                fence(ACQ_REL)
+                packets, size = self.packets, self.bytes
+                for stage in range(copy.shape[0] // MAX_NAMES):
+                    memcpy(&copy[stage * MAX_NAMES, 0], &self.stopped[stage * MAX_NAMES, 0], 16 * names)
+                fence(ACQ_REL)
+                if (version == self.version and version % 2 == 0) or monotonic_ns() > deadline:
+                    break
+        return packets, size, stopped
+
+    cdef void write_off(self, Batch* batch, int code) noexcept nogil:
+        cdef uint64_t size = total_length(batch, 0, batch.count)
+        self.packets, self.bytes = self.packets + batch.count, self.bytes + size
+        self.stopped[code, 0] += batch.count
+        self.stopped[code, 1] += size
+
     cdef int deliver(self, Batch* batch) except -1 nogil:
         """Empties the batch. If this raises and the batch still has packets, none was sent or counted."""
         cdef int32_t mixed = 0
@@ -38,12 +70,19 @@ cdef class Delivery:
         if (batch.mbufs or self.source.on_gpu) and self.reads(batch):
             self.source.describe(batch)
         batch.count = unsent.count = 0
-        self.packets += whole.count
-        self.bytes += total_length(&whole, 0, whole.count)
+        cdef uint64_t size = total_length(&whole, 0, whole.count)
         for i in range(whole.count):
             mixed |= whole.verdict[i]
-        if mixed or (self.copies is not None and self.copies.row):
-            self.sort_and_send(&whole)
+        mixed |= self.copies is not None and self.copies.row != NULL
+        self.version += 1
+        fence(ACQ_REL)
+        self.packets, self.bytes = self.packets + whole.count, self.bytes + size
+        if mixed:
+            self.sort(&whole)
+        fence(ACQ_REL)
+        self.version += 1
+        if mixed:
+            self.send_sorted(&whole)
         else:
             (<Outlet>self.outlet(0)).send(&whole, unsent)
         if not whole.mbufs:
@@ -52,13 +91,11 @@ cdef class Delivery:
             self.source.release(unsent)
         return 0
 
-    cdef void sort_and_send(self, Batch* batch) noexcept nogil:
-        cdef Batch* ordered = &self.by_output.batch
-        cdef Batch part
+    cdef void sort(self, Batch* batch) noexcept nogil:
+        """Counts the packets that stages stopped, and finds where each output's will start."""
         cdef int* starts = &self.starts[0]
-        cdef int i, at, output, first = 0
+        cdef int i, output
         cdef int32_t verdict, code
-        cdef bint described = not batch.mbufs or self.reads(batch)
         for output in range(self.outputs + 1):
             starts[output] = 0
         for i in range(batch.count):
@@ -70,15 +107,22 @@ cdef class Delivery:
                 verdict = batch.verdict[i] = output_of(verdict)
             if verdict >= 0:
                 starts[verdict + 1] += 1
-            else:
-                if self.notes is not None:
-                    self.notes.note(batch, i, ~verdict)
-                hand_back(batch, i, i + 1, &self.unsent.batch)
         for output in range(self.outputs):
             starts[output + 1] += starts[output]
+
+    cdef void send_sorted(self, Batch* batch) noexcept nogil:
+        cdef Batch* ordered = &self.by_output.batch
+        cdef Batch part
+        cdef int* starts = &self.starts[0]
+        cdef int i, at, output, first = 0
+        cdef int32_t verdict
+        cdef bint described = not batch.mbufs or self.reads(batch)
         for i in range(batch.count):
             verdict = batch.verdict[i]
             if verdict < 0:
+                if self.notes is not None:
+                    self.notes.note(batch, i, ~verdict)
+                hand_back(batch, i, i + 1, &self.unsent.batch)
                 continue
             at = ordered.count = starts[verdict]
             starts[verdict], ordered.verdict[at] = at + 1, i

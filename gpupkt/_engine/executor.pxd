@@ -6,6 +6,7 @@ from gpupkt._engine.batch cimport Batch
 cdef class Executor:
     cdef readonly list batches  # a BatchStorage for each slot
     cdef readonly int groups
+    cdef readonly int running  # the group that the worker's own core is in, or was in last
     cdef int first, end  # the groups that a launch runs: all, unless packets are being traced
     cdef int64_t[:, :, ::1] arguments  # a Launch for each slot and group
     cdef int64_t[::1] busy  # nanoseconds that each group has run

@@ -9,6 +9,7 @@ from gpupkt._engine.batch import BatchStorage
 from gpupkt._engine.describer import Describer
 
 class Executor:
+    running: int
     batches: list[BatchStorage]
     groups: int
     def __init__(self, batches: list[BatchStorage], arguments: NDArray[np.int64]) -> None: ...

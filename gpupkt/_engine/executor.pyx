@@ -60,7 +60,7 @@ cdef class CpuExecutor(Executor):
         cdef int group
         cdef int64_t began, ended = monotonic_ns()
         for group in range(self.first, self.end):
-            began = ended
+            began, self.running = ended, group
             (<burst_function>self.functions[group])(self.prepare(slot, group, batch, resume))
             ended = monotonic_ns()
             self.busy[group] += ended - began

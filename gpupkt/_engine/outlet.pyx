@@ -38,9 +38,10 @@ cdef class Outlet:
         self.reads = not sink.mbufs and type(sink) is not Sink
         self.lost = np.zeros((FIRST_REFUSAL + len(sink.reasons), 2), np.uint64)
 
-    def drops(self):
-        """The packets and bytes lost here, by reason."""
-        return {reason: tuple(self.lost[i]) for i, reason in enumerate(self.reasons) if self.lost[i, 0]}
+    def counts(self):
+        """The packets and bytes that were sent, and those that were lost by reason. Any thread may ask."""
+        cdef uint64_t packets = self.packets, size = self.bytes
+        return packets, size, {why: tuple(self.lost[i]) for i, why in enumerate(self.reasons) if self.lost[i, 0]}
 
     @property
     def reasons(self):
@@ -53,8 +54,7 @@ cdef class Outlet:
         while first < batch.count:
             taken = self.call(batch, first)
             if taken > 0:
-                self.packets += taken
-                self.bytes += total_length(batch, first, first + taken)
+                self.bytes, self.packets = self.bytes + total_length(batch, first, first + taken), self.packets + taken
                 if not self.sink.mbufs:
                     hand_back(batch, first, first + taken, unsent)
                 first += taken

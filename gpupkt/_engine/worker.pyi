@@ -1,11 +1,14 @@
 from gpupkt._engine.control import Control
 from gpupkt._engine.delivery import Delivery
 from gpupkt._engine.executor import Executor
+from gpupkt._engine.gauge import Gauge
 from gpupkt._engine.intake import Intake
 from gpupkt._engine.port import Source
 from gpupkt._engine.tap import Tap
 
 class Worker:
+    executor: Executor
+    gauge: Gauge
     def __init__(
         self,
         source: Source,
@@ -16,5 +19,10 @@ class Worker:
         writes: bool,
         tracer: Tap | None,
         taps: list[Tap],
+        gauge: Gauge,
+        idle_sleep: float,
     ) -> None: ...
     def run(self) -> None: ...
+    def awaited(self) -> int | None: ...
+    def forsake(self) -> None: ...
+    def write_off(self) -> None: ...

@@ -7,10 +7,11 @@ from libc.string cimport memcpy
 import numpy as np
 
 from gpupkt._engine.batch cimport Batch, BatchStorage
-from gpupkt._engine.clock cimport monotonic_ns, wall_ns
+from gpupkt._engine.clock cimport sleep_ns, wall_ns
 from gpupkt._engine.control cimport Control
 from gpupkt._engine.delivery cimport Delivery
 from gpupkt._engine.executor cimport Executor
+from gpupkt._engine.gauge cimport HELD, IDLE, RECEIVING, SENDING, STAGES, Gauge
 from gpupkt._engine.intake cimport Intake
 from gpupkt._engine.port cimport END, Source
 from gpupkt._engine.tap cimport Tap
@@ -25,13 +26,15 @@ cdef int32_t SKIP = ~_verdict.SKIP
 cdef int32_t UNREGISTERED = ~_verdict.UNREGISTERED
 
 cdef int64_t FILL_NS = 30_000  # how long a live batch may wait for more packets while the GPU is busy
+cdef int64_t SPIN_NS = 100_000  # how long a worker that may sleep first spins
 
 
 cdef class Worker:
     """Batches go round a ring of slots: filled, launched, judged, placed and delivered, all in order."""
 
     cdef Source source
-    cdef Executor executor
+    cdef readonly Executor executor
+    cdef readonly Gauge gauge
     cdef Intake intake
     cdef Tap tracer
     cdef list owned_taps
@@ -46,13 +49,16 @@ cdef class Worker:
     cdef int oldest
     cdef int launched, judged, placed  # how many batches in flight have come so far
     cdef int64_t opened_at
-    cdef bint receiving, ended
+    cdef int64_t idle_since, longest_sleep
+    cdef int64_t verdicts  # how many batches have ever been judged
+    cdef bint receiving, ended, forsaken
 
     def __init__(
         self, Source source, Executor executor, Intake intake, Delivery delivery, Control control,
-        bint writes, Tap tracer, list taps,
+        bint writes, Tap tracer, list taps, Gauge gauge, double idle_sleep,
     ):
         cdef BatchStorage storage
+        self.gauge, self.longest_sleep = gauge, <int64_t>(idle_sleep * 1e9)
         self.intake, self.tracer = intake or Intake(), tracer or Tap()
         self.owned_taps = [self.tracer, *taps]
         self.taps = np.array([<size_t><PyObject*>tap for tap in self.owned_taps], np.uintp)
@@ -77,10 +83,33 @@ cdef class Worker:
                     self.control.fail(error)
                     failed = not self.receiving
                     self.receiving, self.ended = False, True  # if only the source failed, the rest can drain
-            if failed:
+            if failed and not self.forsaken:
                 self.abandon()
         finally:
-            self.intake.end(failed)
+            self.gauge.stop()
+            if not self.forsaken:
+                self.intake.end(failed)
+        if not self.forsaken:
+            with nogil:
+                self.delivery.flush(True)
+
+    def awaited(self):
+        """A number for the batch whose stages it is waiting for, or None. Any thread may ask."""
+        return self.verdicts if self.judged < self.launched and self.gauge.phase == STAGES else None
+
+    def forsake(self):
+        """From another thread: if its stages ever return, it is to touch nothing more."""
+        self.forsaken = True
+
+    def write_off(self):
+        """Follows `forsake`. Counts what is in flight as lost, but leaves its buffers to the stages."""
+        cdef Batch* batch
+        cdef int age
+        for age in range(self.slots):
+            batch = self.batch(age)
+            self.source.measure(batch)
+            self.delivery.write_off(batch, self.executor.running * _verdict.MAX_NAMES + _verdict.ABORTED)
+        self.intake.end(True)
         with nogil:
             self.delivery.flush(True)
 
@@ -88,29 +117,50 @@ cdef class Worker:
         cdef bint moved
         while True:
             moved = self.launched < self.slots and self.fill()
+            if self.forsaken:
+                return 0
             if self.launched:
                 self.advance()
             elif self.ended:
                 return 0
             elif not moved:
-                self.delivery.flush(False)
-                self.intake.idle()
-                self.source.idle()
+                self.rest()
+
+    cdef void rest(self) noexcept nogil:
+        cdef int64_t began = self.gauge.since
+        self.idle_since = self.idle_since or began
+        self.delivery.flush(False)
+        self.intake.idle()
+        self.source.idle()
+        if self.longest_sleep and began - self.idle_since > SPIN_NS and self.gauge.enter(IDLE) - began < SPIN_NS:
+            sleep_ns(min((began - self.idle_since) // 2, self.longest_sleep))  # the source did not sleep itself
 
     cdef int advance(self) except -1 nogil:
         """Moves the oldest batch at each step on, if it is ready."""
         cdef Batch* batch = self.batch(self.judged)
         cdef int k
+        if self.gauge.phase == SENDING or (self.gauge.phase == HELD and not self.judged):
+            self.gauge.enter(STAGES)
         if self.judged < self.launched and self.executor.finished(self.slot(self.judged), batch):
             if batch.mbufs:
                 self.complete(self.slot(self.judged), batch)
+            if self.forsaken:
+                return 0
             for k in range(self.taps.shape[0]):
                 (<Tap><PyObject*>self.taps[k]).judged(self.slot(self.judged))
-            self.judged += 1
+            self.judged, self.verdicts = self.judged + 1, self.verdicts + 1
         if self.placed < self.judged:
+            self.gauge.enter(HELD)
             self.placed += self.intake.place(self.slot(self.placed), self.batch(self.placed))
+        if not self.judged:
+            return 0
+        self.gauge.enter(HELD)
         if self.placed and self.intake.done(self.oldest) and self.inspected():
-            self.delivery.deliver(self.batch(0))
+            self.gauge.begin(SENDING)
+            try:
+                self.delivery.deliver(self.batch(0))
+            finally:
+                self.gauge.end()
             self.oldest = self.slot(1)
             self.launched, self.judged, self.placed = self.launched - 1, self.judged - 1, self.placed - 1
         return 0
@@ -132,7 +182,7 @@ cdef class Worker:
         for group in range(self.executor.groups):
             self.executor.first, self.executor.end = group, group + 1
             self.executor.launch(slot, batch, resume)
-            while not self.executor.finished(slot, batch):
+            while not (self.forsaken or self.executor.finished(slot, batch)):
                 pass
             self.tracer.step(batch, group + 1, resume)
         self.executor.first = 0
@@ -147,7 +197,7 @@ cdef class Worker:
     cdef int fill(self) except -1 nogil:
         """Receives into the open batch, and launches it when it is time. Returns whether packets came."""
         cdef Batch* batch = self.batch(self.launched)
-        cdef int64_t now = monotonic_ns()
+        cdef int64_t now = self.gauge.enter(RECEIVING)
         cdef int k, claimed, received = 0
         self.ended = self.ended or self.control.stopping(now)
         if not self.ended:
@@ -158,6 +208,10 @@ cdef class Worker:
                 self.receiving, self.ended = False, received == END
                 received = max(received, 0)
                 self.control.settle(claimed, received)
+        if received:
+            self.idle_since = 0
+        else:
+            self.gauge.phase = HELD if self.judged else STAGES if self.launched else IDLE
         if batch.count == 0:
             return False
         if batch.count == received:
@@ -171,7 +225,12 @@ cdef class Worker:
         for k in range(self.taps.shape[0]):
             (<Tap><PyObject*>self.taps[k]).prepare(self.slot(self.launched), batch)
         self.launched += 1
-        self.launch(self.slot(self.launched - 1), batch, False)
+        self.gauge.batches, self.gauge.packets = self.gauge.batches + 1, self.gauge.packets + batch.count
+        self.gauge.begin(STAGES)
+        try:
+            self.launch(self.slot(self.launched - 1), batch, False)
+        finally:
+            self.gauge.end()
         return True
 
     cdef int complete(self, int slot, Batch* batch) except -1 nogil:
@@ -209,8 +268,10 @@ cdef class Worker:
                 else:
                     verdict[i] = 0
             self.launch(slot, batch, True)
-            while not self.executor.finished(slot, batch):
+            while not (self.forsaken or self.executor.finished(slot, batch)):
                 pass
+            if self.forsaken:
+                break
             for i in range(batch.count):
                 if verdict[i] == SKIP:
                     verdict[i] = saved[i]

@@ -51,6 +51,12 @@ cdef class RowQueue:
     def count_lost(self, int64_t count):
         self.lose(count)
 
+    def extend(self, const int64_t[:, ::1] rows):
+        cdef Py_ssize_t i
+        for i in range(rows.shape[0]):
+            if not self.put(&rows[i, 0], 1, &rows[i, self.width - ORIGIN_WORDS], False):
+                raise MemoryError
+
     def rows(self, bint remove):
         cdef int64_t[:, ::1] view
         PyThread_acquire_lock(self.lock, WAIT_LOCK)

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,16 @@ QUEUE_BYTES = 64 << 20
 MAX_WORDS = 1 << 20  # for one packet's rows
 POLL = 0.002  # seconds
 _serial = itertools.count()
+
+
+class Parcel(NamedTuple):
+    """Rows on their way from another process."""
+
+    columns: Columns
+    labels: Mapping[str, Sequence[str]]
+    words: NDArray[np.int64]
+    files: tuple[str, ...]
+    lost: int
 
 
 class Records(Tabular):
@@ -57,7 +67,7 @@ class Records(Tabular):
         labels: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self._columns = fields if isinstance(fields, Columns) else Columns(fields, (*ORIGIN, "pkt"))
-        self._has_origin = not isinstance(fields, Columns)
+        self._has_origin = "frame" in self._columns.reserved
         if not self._columns:
             raise InputError("records need at least one field")
         if not (to is None or isinstance(to, str | os.PathLike) or callable(to)):
@@ -69,8 +79,10 @@ class Records(Tabular):
         self._queue = RowQueue(self._columns.words, whole("capacity", self._capacity, 1, 1 << 48))
         self._queue.awaited = self._bounded
         self._to, self._runs, self._lock = to, 0, threading.Lock()
+        self._alone = threading.Lock()  # for whoever wants one run's rows apart from another's
         self._files: list[str] = []
-        self._kinds = {column.name: column.kind for column in self._columns} | self._labels(labels or {})
+        self._labelled = self._labels(labels or {})
+        self._kinds = {column.name: column.kind for column in self._columns} | self._labelled
         if self._has_origin:
             self._kinds |= {"time": "time", "file": self._files}
         self._tag = f"<records {next(_serial)}>"
@@ -144,6 +156,23 @@ class Records(Tabular):
             numbers = [known.setdefault(name, len(known)) for name in files]
             self._files[:] = known
         return np.array(numbers or [-1], np.int64)
+
+    def _parcel(self, lost_before: int) -> Parcel:
+        return Parcel(
+            self._columns, self._labelled, self._queue.rows(True), self.files, self.lost - lost_before
+        )
+
+    @classmethod
+    def _joined(cls, parcels: Sequence[Parcel]) -> Self:
+        records = cls(parcels[0].columns, labels=parcels[0].labels)  # type: ignore[arg-type]
+        for columns, _, words, files, lost in parcels:
+            if columns != records._columns:
+                raise InputError(f"records of {columns.names} cannot be merged with {records!r}")
+            words, numbers = np.array(words), np.append(records._numbers_of(files), -1)
+            words[:, -1] = numbers[words[:, -1] >> 32] << 32 | words[:, -1] & 0xFFFFFFFF
+            records._queue.extend(words)
+            records._queue.count_lost(lost)
+        return records
 
     @contextlib.contextmanager
     def _running(self, fail: Callable[[BaseException], None]) -> Iterator[None]:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,28 @@ if TYPE_CHECKING:
     from gpupkt._leg import Leg
 
 TICK, POLL = 0.1, 0.0005  # seconds
+
+
+class SlowCounts(NamedTuple):
+    """What became of deferred packets, by stage."""
+
+    drops: list[Counter[str]]
+    handled: Counter[int]
+    refused: list[int]
+    own_rows: list[StageReport]
+
+    def amended(self, rows: list[StageReport]) -> list[StageReport]:
+        """The leg's rows with these in them, and a row for the slow paths."""
+        for stage, (row, drops) in enumerate(zip(rows, self.drops, strict=False)):
+            late = drops.total() > row.consumed  # in a snapshot, their batch may not have been counted yet
+            rows[stage] = dataclasses.replace(
+                row,
+                drops=row.drops if late else dict(sorted((Counter(row.drops) + drops).items())),
+                consumed=row.consumed - (0 if late else drops.total()),
+                counters=row.counters
+                | +Counter(deferred=self.handled[stage], over_budget=self.refused[stage]),
+            )
+        return rows + self.own_rows
 
 
 class Service:
@@ -94,26 +116,12 @@ class Service:
             comment = f"{self._leg.device.stage_names[packet._stage]}: {reason}"
             log.add(packet.data, packet.wire_length, packet.time, packet.link_type, comment)
 
-    def amended(self, rows: list[StageReport]) -> list[StageReport]:
-        """The leg's rows with what became of deferred packets, and a row for the slow paths."""
-        refused = (
-            np.sum([each.over_budget for each in self.diverters], axis=0).reshape(-1, MAX_NAMES).sum(axis=1)
-        )
-        for stage, row in enumerate(rows[: len(self._paths)]):
-            counts = Counter(deferred=self._handled[stage], over_budget=int(refused[stage]))
-            rows[stage] = dataclasses.replace(
-                row,
-                drops=dict(sorted((Counter(row.drops) + self._drops[stage]).items())),
-                consumed=row.consumed - self._drops[stage].total(),
-                counters=row.counters | +counts,
-            )
-        if not self._distinct:
-            return rows
-        made = {"created": self.delivery.packets}
-        return [
-            *rows,
-            StageReport(self._handled.total(), self._bytes, "slow path", self._seconds, {}, 0, made),
-        ]
+    def counts(self) -> SlowCounts:
+        drops = [Counter(dict(self._drops.get(stage, {}))) for stage in range(len(self._paths))]
+        refused = np.sum([each.over_budget for each in self.diverters], axis=0).reshape(-1, MAX_NAMES)
+        handled, made = Counter(dict(self._handled)), {"created": self.delivery.packets}
+        row = StageReport(handled.total(), self._bytes, "slow path", self._seconds, {}, 0, made)
+        return SlowCounts(drops, handled, refused.sum(axis=1).tolist(), [row] * bool(self._distinct))
 
     def _serve(self) -> None:
         next_tick = 0.0

@@ -81,6 +81,8 @@ class Stream:
     def rows(self, picker: StageReport, passed: Traffic) -> list[StageReport]:
         """The report's rows, from the gathering stage's own and what got through it."""
         discards = Counter(self._placer.discards())
+        if discards.total() > passed.packets:  # in a snapshot, their batches may not have been counted yet
+            discards.clear()
         counters = self._placer.counters()
         if self._forward:  # they were sent before they were discarded, so they are no drops
             picker = dataclasses.replace(picker, counters=counters | +discards)

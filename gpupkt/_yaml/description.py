@@ -29,6 +29,8 @@ SETTINGS = {
     "filter": kind_of(str),
     "trace": kind_of(int),
     "dropped": WRITTEN_PATH,
+    "idle_sleep": kind_of(float),
+    "metrics": kind_of(str),
     "count": kind_of(int),
     "duration": kind_of(float),
 }

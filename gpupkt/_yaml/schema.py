@@ -19,6 +19,8 @@ _MEANINGS = {
     "filter": "Take only the packets that this tcpdump expression selects.",
     "trace": "Show this many packets' ways through the stages.",
     "dropped": "A pcapng file for the dropped packets.",
+    "idle_sleep": "The most seconds that a worker with no packets sleeps for.",
+    "metrics": "A port, or HOST:PORT, at which to serve Prometheus.",
     "count": "Stop after receiving this many packets.",
     "duration": "Stop after this many seconds.",
 }

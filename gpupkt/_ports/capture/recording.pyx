@@ -59,7 +59,7 @@ cdef class Recording(Tape):
             if batch.count:
                 source.release(batch)
         # No larger than it need be, so that it stays in the caches.
-        wanted = self.in_flight * (self.size // max(self.count, 1) + 64)
+        wanted = self.in_flight * (self.size // max(self.count, <size_t>1) + 64)
         self.arena = Arena(min(wanted, self.arena.size) + 2 * (LARGEST_BLOCK + self.longest))
 
     cdef int add(self, Batch* batch, int i, uint64_t mark, size_t most) except -1:

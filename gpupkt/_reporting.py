@@ -1,0 +1,85 @@
+"""Puts a run's report together, at its end or during it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from gpupkt._report import PortReport, Report, StageReport
+from gpupkt._tally import ROWS_LOST, Tally, total
+
+if TYPE_CHECKING:
+    from gpupkt._leg import Leg
+    from gpupkt._ports.base import Port
+    from gpupkt._ports.wiring import Wiring
+    from gpupkt._stream.stream import Stream
+
+
+class PortCounts(NamedTuple):
+    """What the ports themselves know. All but `missed` waits for the end."""
+
+    missed: int = 0
+    counters: Mapping[Port, dict[str, int]] = {}
+    unsent: Mapping[Port, list[tuple[int, int]]] = {}
+
+
+def report_of(
+    wiring: Wiring, legs: Sequence[Leg], stream: Stream | None, ports: PortCounts, seconds: float
+) -> Report:
+    tallies = [Tally(leg) for leg in reversed(legs)][::-1]
+    head, last = tallies[0], tallies[-1]
+    stages, ended_here = _stage_rows(legs[0], tallies, stream)
+    inputs, outputs, unsent = [], [], dict(ports.unsent)
+    for index, port in enumerate(wiring.inputs):
+        received = head.received(index)
+        inputs.append(PortReport(received.packets, received.bytes, port.name, ports.counters.get(port, {})))
+    for index, port in enumerate(wiring.outputs):
+        sent, dropping = last.output_rows(index, unsent.pop(port, []))
+        own = {} if port in wiring.inputs else ports.counters.get(port, {})
+        pacing = port._pace.result() if port._pace and port in ports.counters else None
+        outputs.append(dataclasses.replace(sent, counters=own | sent.counters, pacing=pacing))
+        stages += dropping
+    return Report(
+        device=legs[0].device.name,
+        device_detail=legs[0].device.detail,
+        seconds=seconds,
+        rx=total(inputs),
+        tx=total(outputs),
+        created=sum(each.created for each in tallies) + (0 if last is head else last.received().packets),
+        consumed=ended_here + sum(stage.consumed for stage in stages),
+        missed=ports.missed,
+        drops=dict(sum((Counter(stage.drops) for stage in stages), Counter[str]())),
+        stages=stages,
+        inputs=inputs,
+        outputs=outputs,
+        warnings=[warning for port in wiring.ports for warning in port._warnings] + _rows_lost(stages),
+        interrupted=False,
+    )
+
+
+def _stage_rows(leg: Leg, tallies: Sequence[Tally], stream: Stream | None) -> tuple[list[StageReport], int]:
+    """The rows, and how many packets passed every stage and had no output to go to."""
+    head, *rest = tallies
+    rows = head.stage_rows()
+    if stream is None:
+        return rows, head.ended_here()
+    last = leg.device.program.stages - 1
+    rows[last : last + 1] = stream.rows(rows[last], head.passed())
+    for tail in rest:
+        first = len(leg.device.program.groups) + 1  # the batch stages may be one too
+        rows += [
+            row if row.group is None else dataclasses.replace(row, group=first + row.group)
+            for row in tail.stage_rows()
+        ]
+    return rows, sum(tail.ended_here() for tail in rest)
+
+
+def _rows_lost(stages: Sequence[StageReport]) -> list[str]:
+    return [
+        f"{stage.counters[ROWS_LOST]:,} records from {stage.name} were lost: a packet had more than their "
+        "per_packet, or more than their capacity were waiting"
+        for stage in stages
+        if ROWS_LOST in stage.counters
+    ]

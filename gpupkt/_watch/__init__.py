@@ -1,0 +1,1 @@
+"""Watching a pipeline while it runs."""

@@ -1,0 +1,101 @@
+"""A run's counts for Prometheus."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from gpupkt._errors import InputError
+from gpupkt._report import printable
+from gpupkt._watch.stats import Stats
+
+LOOPBACK = "127.0.0.1"
+
+
+def parse_address(given: int | str) -> tuple[str, int]:
+    host, colon, port = str(given).rpartition(":")
+    if not (port.isascii() and port.isdecimal() and 0 < int(port) < 65536) or (colon and not host):
+        raise InputError(f"metrics must be a port from 1 to 65535, or HOST:PORT, not {given!r}")
+    if importlib.util.find_spec("prometheus_client") is None:
+        raise InputError("metrics need prometheus-client, which comes with gpupkt's metrics extra")
+    return host.removeprefix("[").removesuffix("]") or LOOPBACK, int(port)
+
+
+@contextlib.contextmanager
+def serving(address: tuple[str, int], snapshot: Callable[[], Stats | None]) -> Iterator[None]:
+    from prometheus_client import CollectorRegistry, start_http_server
+
+    class Collector:
+        def collect(self) -> Iterable[Any]:
+            return _families(stats) if (stats := snapshot()) else []
+
+    registry = CollectorRegistry()
+    registry.register(Collector())  # type: ignore[arg-type]
+    try:
+        server, thread = start_http_server(address[1], address[0], registry)
+    except (OSError, UnicodeError) as problem:
+        cause = getattr(problem, "strerror", problem)
+        raise InputError(f"cannot serve metrics on {address[0]} port {address[1]}: {cause}") from None
+    try:
+        yield
+    finally:
+        _stop(server, thread)
+
+
+def _stop(server: Any, thread: threading.Thread) -> None:
+    server.shutdown()
+    server.server_close()
+    thread.join()
+
+
+def _families(stats: Stats) -> Iterator[Any]:
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+    def counter(name: str, meaning: str, labels: str, rows: Iterable[tuple[Any, ...]]) -> Any:
+        family = CounterMetricFamily(f"gpupkt_{name}", meaning, labels=labels.split())
+        for *values, count in rows:
+            family.add_metric([printable(str(value)) for value in values], count)
+        return family
+
+    inputs, outputs, stages = _named(stats.inputs), _named(stats.outputs), _named(stats.stages)
+    workers = list(enumerate(stats.workers))
+    for unit in "packets", "bytes":
+        yield counter(
+            f"received_{unit}", "From each input.", "port", [(n, getattr(p, unit)) for n, p in inputs]
+        )
+        yield counter(f"sent_{unit}", "To each output.", "port", [(n, getattr(p, unit)) for n, p in outputs])
+        yield counter(
+            f"stage_{unit}", "That reached a stage.", "stage", [(n, getattr(s, unit)) for n, s in stages]
+        )
+    yield counter("created_packets", "Made by stages.", "", [(stats.created,)])
+    yield counter("consumed_packets", "Used up by stages.", "", [(stats.consumed,)])
+    yield counter("missed_packets", "Lost before receipt.", "", [(stats.missed,)])
+    drops = [(name, reason, count) for name, row in stages for reason, count in row.drops.items()]
+    yield counter("dropped_packets", "By stage and reason.", "stage reason", drops)
+    counts = [(name, counted, count) for name, row in stages for counted, count in row.counters.items()]
+    yield counter("stage_counts", "The stages' own counters.", "stage name", counts)
+    times = {
+        " + ".join(n for n, other in stages if other.group == row.group)
+        if row.group is not None
+        else name: seconds
+        for name, row in stages
+        if (seconds := row.group_seconds if row.seconds is None else row.seconds) is not None
+    }
+    yield counter("stage_seconds", "Of a stage, or of stages that are fused.", "stage", times.items())
+    yield counter("worker_batches", "Launched.", "worker", [(n, each.batches) for n, each in workers])
+    phases = [(n, phase, spent) for n, each in workers for phase, spent in each.seconds.items()]
+    yield counter("worker_seconds", "Where a worker's time went.", "worker phase", phases)
+    yield GaugeMetricFamily("gpupkt_in_flight_packets", "Waiting for an output.", stats.in_flight)
+
+
+def _named(rows: Iterable[Any]) -> list[tuple[str, Any]]:
+    """A name that comes again gets #2, #3 and so on, since no two series may have the same labels."""
+    seen, named = Counter[str](), []
+    for row in rows:
+        seen[row.name] += 1
+        named.append((row.name if seen[row.name] == 1 else f"{row.name} #{seen[row.name]}", row))
+    return named
