@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import kernel_alone
 import limits
 import native
 import numpy as np
@@ -77,6 +78,9 @@ class RouteRows:
         for cores in self._fewest_and_most():
             line = self._line(cores, self._circling(cores, batch_size, memory), limits.resident)
             yield f"memory={memory}, {line}"
+        if self.on_gpu:
+            alone = kernel_alone.rate(self.routes, self._traffic(1))
+            yield f"the kernel alone, with no port: {alone:,.0f} Mpps"
 
     def latency(self, batch_size: int | None) -> Iterator[str]:
         family, pipeline = self._traffic(1), self._pipeline(loop(), batch_size)
@@ -116,7 +120,7 @@ class RouteRows:
         with others_elsewhere():
             report = pipeline.run(duration=self.args.seconds)
         if self.args.report:
-            print(report)
+            print(report, *pipeline.stats().workers, sep="\n")
         return report
 
     @contextlib.contextmanager

@@ -137,7 +137,7 @@ def cycles(args: argparse.Namespace, family: Family, routes: gpupkt.RouteTable) 
     before, after = found
     assert after[:3] == before[:3], f"descriptors, threads and GPU MiB went from {before} to {after}"
     print(
-        f"{args.cycles:,} cycles: {after[0]} descriptors, {after[1]} threads, {after[2]:.0f} GPU MiB; no change"
+        f"{args.cycles:,} cycles: {after[0]} descriptors, {after[1]} threads, {after[2]:.0f} GPU MiB, as ever"
     )
     print(f"  resident MiB went from {before[3]:.1f} to {after[3]:.1f}", flush=True)
 

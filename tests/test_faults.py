@@ -136,7 +136,7 @@ def test_a_device_whose_pool_is_empty_goes_on_once_mbufs_come_back(dpdk):
 def test_an_output_that_stops_taking_packets_drops_and_then_recovers(dpdk):
     pool = dpdk.Mempool(1000)
     with dpdk.Ring("in") as inward, dpdk.Ring("out", 64) as outward:
-        with gpupkt.Pipeline("ring:in", [], "ring:out") as pipeline:
+        with gpupkt.Pipeline("ring:in", [], "ring:out?full=drop") as pipeline:
             inward.enqueue_burst(pool.alloc_bulk(frames([60] * 500)))
             wait_for(lambda: pipeline.stats().dropped == 500 - outward.capacity)
             drain(outward)

@@ -96,13 +96,13 @@ def test_pools_within_reach_or_for_a_cpu_hold_all_that_is_in_flight(reach):
 
 
 def test_pools_past_the_reach_get_one_warning_whose_remedy_works(reach):
-    _, _, (warning,) = opened(["dpdk:net_null0?pool=12000", "dpdk:net_null1?pool=12000"])
-    assert "take 93 MiB of host memory, and past about 64 MiB" in warning
+    _, _, (warning,) = opened(["dpdk:net_null0?pool=20000", "dpdk:net_null1?pool=20000"])
+    assert "take 90 MiB of host memory, and past about 64 MiB" in warning
     most = int(warning.split("keep them to ")[1].split()[0].replace(",", ""))
     assert not opened([f"dpdk:net_null{index}?pool={most // 2}" for index in (0, 1)])[2]
 
 
 def test_a_pipeline_on_a_gpu_reports_the_warning(gpu, reach):
-    pipeline = gpupkt.Pipeline("dpdk:net_null0?pool=24000", [pool.CountLap], "null:", device=gpu)
+    pipeline = gpupkt.Pipeline("dpdk:net_null0?pool=34000", [pool.CountLap], "null:", device=gpu)
     with pytest.warns(gpupkt.PipelineWarning, match="the receive pools take"):
         assert pipeline.run(count=1000).tx.packets == 1000

@@ -320,8 +320,6 @@ def public_traffic(tmp_path_factory):
     fields = ["ip.checksum.status", "ip.ttl", "ip.dst", "ip.id", "frame.len"]
     expected = []
     for protocols, odd_link, checksum, ttl, *same in tshark(merged, "frame.protocols", "null.type", *fields):
-        if odd_link:
-            continue  # an ethertype in place of a loopback header's address family: tshark's own extension
         above_link = [
             name
             for name in protocols.split(":")

@@ -64,7 +64,7 @@ def test_a_real_tunnel_is_opened():
 def tshark_flows(paths, folder):
     """Packets and bytes by the outermost IP header, where only a link header and VLAN tags come before it."""
     fields = "frame.protocols frame.len ip.src ip.dst ipv6.src ipv6.dst"
-    fields += " tcp.srcport tcp.dstport udp.srcport udp.dstport"
+    fields += " tcp.srcport tcp.dstport udp.srcport udp.dstport ip.cur_rt"
     options = "-n -o ip.defragment:FALSE -o ipv6.defragment:FALSE -T fields -E occurrence=f"
     run("mergecap", "-a", "-w", folder / "all.pcapng", *paths)
     words = [need_program("tshark"), "-r", folder / "all.pcapng", *options.split()]
@@ -77,6 +77,7 @@ def tshark_flows(paths, folder):
         if first in ("ip", "ipv6"):
             transport = next((name for name in above if not name.startswith("ipv6.")), "")
             ports = cells[4:6] if transport == "tcp" else cells[6:8] if transport == "udp" else (0, 0)
+            cells[1] = cells[8] or cells[1]  # with a source route, its ip.dst is the last hop
             ends = map(ipaddress.ip_address, cells[:2] if first == "ip" else cells[2:4])
             flow = totals[*ends, *map(int, ports)]
             flow[:] = flow[0] + 1, flow[1] + int(size)

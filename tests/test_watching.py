@@ -90,7 +90,7 @@ def test_the_bottleneck_is_the_slow_stage_or_output(compiled_device, endless):
         return gpupkt.Pipeline(endless, [sift, dawdle], output, device=compiled_device)
 
     assert bottleneck(pipeline("null:?pps=2e5&name=paced")) == "out paced"
-    SPINS[0] = 2000
+    SPINS[0] = 2000 if compiled_device == "cpu" else 50_000
     assert bottleneck(pipeline("null:")) == ("dawdle" if compiled_device == "cpu" else f"{NASTY} + dawdle")
 
 

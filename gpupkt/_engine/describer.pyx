@@ -1,6 +1,6 @@
 """Reads mbufs for the GPU, which then needs one PCIe read for a packet and not two.
 
-That is slower than the GPU is, so a worker does it for only as much of each batch as it has time to spare for.
+A core does that more slowly than the GPU, so it takes only as much of each batch as it has time to spare for.
 """
 
 from libc.stdint cimport uint8_t, uint16_t, uint32_t
@@ -12,44 +12,41 @@ cdef extern from * nogil:
 
 cdef enum:
     AHEAD = 24
+    MBUF_SIZE = 128
     WHOLE = 16  # steps of the share
     BATCHES = 16  # between changes to it
-    SLACK = 6  # it aims to wait for this fraction of the time
+    SLACK = 20  # it aims to wait for the GPU for one part in so many of its time
 
-cdef int FIXED = -1
-cdef int XSLACK = 6
 
 cdef class Describer:
     def __init__(self, layout):
-        global FIXED, XSLACK
         self.layout = layout._asdict()
-        import os
-        FIXED, XSLACK = int(os.environ.get("X_SHARE", -1)), int(os.environ.get("X_SLACK", 6))
 
     cdef int describe(self, Batch* batch) noexcept nogil:
-        """Returns how many. Each gets its address in `data`, with its length above 48 bits; 0 if it is odd."""
+        """Returns how many. Each gets `address | length << 48` in `data`, or 0 if chained or shared."""
         # Locals, because the compiler must assume that a store to the batch changes any field.
         cdef uint8_t** mbufs = <uint8_t**>batch.handle
         cdef uint64_t* words = <uint64_t*>batch.data
         cdef uint32_t* lengths = batch.length
         cdef Layout at = self.layout
-        if FIXED >= 0:
-            self.share = FIXED
         cdef int i, count = min((batch.count * self.share // WHOLE + 31) // 32 * 32, batch.count)
         cdef uint64_t address, length, odd
         cdef int64_t attached
         cdef uint8_t* mbuf
+        cdef uint8_t* coming
+        cdef uint8_t* holders
         for i in range(count):
-            prefetch(mbufs[min(i + AHEAD, count - 1)])
-            mbuf = mbufs[i]
+            mbuf, coming = mbufs[i], mbufs[min(i + AHEAD, count - 1)]
+            prefetch(coming)
             address = (<uint64_t*>(mbuf + at.buf_addr))[0] + u16(mbuf + at.data_off)
             lengths[i] = length = (<uint32_t*>(mbuf + at.pkt_len))[0]
             odd = u16(mbuf + at.refcnt) ^ 1 | u16(mbuf + at.nb_segs) ^ 1 | u16(mbuf + at.data_len) ^ length
             attached = (<int64_t*>(mbuf + at.ol_flags))[0] & at.attached
             if attached:
-                prefetch(mbufs[min(i + AHEAD, count - 1)] + at.shinfo)
-                prefetch(mbufs[min(i + AHEAD, count - 1)] + 128)  # where a pinned pool keeps what that points to
-                odd |= attached != at.external or u16((<uint8_t**>(mbuf + at.shinfo))[0] + at.shinfo_refcnt) != 1
+                prefetch(coming + at.shinfo)
+                prefetch(coming + MBUF_SIZE)  # where a pinned pool keeps what that points to
+                holders = (<uint8_t**>(mbuf + at.shinfo))[0] + at.shinfo_refcnt
+                odd |= attached != at.external or u16(holders) != 1
             words[i] = 0 if odd or address >> 48 else address | length << 48
         self.waiting_since = 0
         return count
@@ -64,7 +61,8 @@ cdef class Describer:
             self.waited += now - self.waiting_since
         self.waiting_since, self.batches = 0, self.batches + 1
         if self.batches == BATCHES:
-            self.share = min(max(self.share + (1 if self.waited * XSLACK > now - self.began else -1), 0), WHOLE)
+            self.share += 1 if self.waited * SLACK > now - self.began else -1
+            self.share = min(max(self.share, 0), WHOLE)
             self.began, self.waited, self.batches = now, 0, 0
 
 

@@ -38,8 +38,8 @@ cdef class Executor:
         """The time that each group of stages has run."""
         return [nanoseconds / 1e9 for nanoseconds in self.busy]
 
-    def reach(self):
-        """Lets the device reach any memory that the source has gained. Returns whether there was some."""
+    def reach(self, int slot):
+        """Lets the device reach any memory that the source has gained since the slot's launch, if any."""
         return False
 
     def settle(self):
@@ -91,6 +91,8 @@ cdef class CudaExecutor(Executor):
 
     cdef Launcher launcher
     cdef object grow
+    cdef int64_t growths
+    cdef int64_t[::1] growths_seen  # by each slot's latest launch
     cdef Describer describer
     cdef PatchRing patches
     cdef size_t[::1] kernels
@@ -103,6 +105,7 @@ cdef class CudaExecutor(Executor):
     ):
         super().__init__(batches, arguments)
         self.describer, self.patches = describer, patches
+        self.growths_seen = np.zeros(len(batches), np.int64)
         self.launcher, self.grow, self.clocks = launcher, grow, clocks
         self.kernels = np.array(kernels, np.uintp)
         self.busy_until = np.zeros(self.groups, np.int64)
@@ -110,6 +113,7 @@ cdef class CudaExecutor(Executor):
     cdef int launch(self, int slot, Batch* batch, bint resume) except -1 nogil:
         cdef int64_t* arguments
         cdef int group, described = 0 if resume or self.describer is None else self.describer.describe(batch)
+        self.growths_seen[slot] = self.growths
         for group in range(self.first, self.end):
             arguments = self.prepare(slot, group, batch, resume)
             arguments[3], arguments[4] = described, 0 if self.patches is None else self.patches.count
@@ -133,8 +137,9 @@ cdef class CudaExecutor(Executor):
             self.busy[group], self.busy_until[group] = timer.busy, timer.until
         return True
 
-    def reach(self):
-        return self.grow()
+    def reach(self, int slot):
+        self.growths += self.grow()
+        return self.growths_seen[slot] != self.growths
 
     def settle(self):
         self.launcher.settle()

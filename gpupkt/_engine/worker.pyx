@@ -250,7 +250,7 @@ cdef class Worker:
                 waiting |= (verdict[i] == SHARED) | (verdict[i] == UNREGISTERED) << 1
             if waiting & 2:
                 with gil:
-                    grown = self.executor.reach()
+                    grown = self.executor.reach(slot)
                     if not grown:
                         self.control.fail(unregistered_error())
                 if not grown:

@@ -55,6 +55,8 @@ def locate_link(pkt: Packet) -> None:
     elif link in (NULL, LOOP) and length >= 4:
         family = peek(pkt, 0, 1) | peek(pkt, 3, 1)  # in either byte order; each system has its own for IPv6
         start, ethertype = 4, IPV4 if family == 2 else IPV6 if family in (10, 23, 24, 28, 30) else 0
+        if peek(pkt, 2, 2) in (IPV4, IPV6):  # some systems put an ethertype there
+            ethertype = peek(pkt, 2, 2)
     elif link in (RAW, OLD_RAW, OLD_RAW_OPENBSD, RAW_IPV4, RAW_IPV6) and length >= 1:
         ethertype = IPV6 if peek(pkt, 0, 1) >> 4 == 6 else IPV4
     pkt._l3, pkt._ethertype = start, ethertype

@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from gpupkt.dpdk._footprint import pool_bytes
 from gpupkt.dpdk._mempool import Mempool
 
-REACH = 256 << 20  # bytes; `gpupkt bench pool` finds it for a machine
+REACH = (
+    384 << 20
+)  # bytes, just below the knee in docs/performance.md; `gpupkt bench pool` finds it for a machine
 LEAST_IN_FLIGHT = 4096  # a GPU needs large batches too
 
 
