@@ -66,7 +66,7 @@ class RouteRows:
             write_capture(source, family.frames())
             report = gpupkt.Pipeline(f"{source}?preload", stages, output, **settings).run()
             family.check(read_capture(output), report)
-            for cores in self._fewest_and_most():
+            for cores in self.core_counts:
                 inputs = [f"{source}?preload&loop=0&cores={core}&name=in{core}" for core in CORES[:cores]]
                 pipeline = gpupkt.Pipeline(inputs, stages, "null:", **settings)
                 reports = [self._run(pipeline) for _ in range(self.args.repeats)]

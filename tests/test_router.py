@@ -319,7 +319,7 @@ def public_traffic(tmp_path_factory):
     Pipeline([str(path) for path in captures], [], str(merged), device="cpu").run()
     fields = ["ip.checksum.status", "ip.ttl", "ip.dst", "ip.id", "frame.len"]
     expected = []
-    for protocols, odd_link, checksum, ttl, *same in tshark(merged, "frame.protocols", "null.type", *fields):
+    for protocols, checksum, ttl, *same in tshark(merged, "frame.protocols", *fields):
         above_link = [
             name
             for name in protocols.split(":")

@@ -178,17 +178,15 @@ def _warp_intrinsics(target: Cuda) -> dict[str, Any]:
         text = "ld.relaxed.sys.global.u64 $0, [$1];"
         return INT(INT), value(lambda builder, address: ptx(builder, I64, text, "=l,l,~{memory}", address))
 
-    def release(typing: Any, address: Any, number: Any) -> Any:
-        return types.void(INT, INT), action(target.release)
+    def publish(typing: Any, address: Any, number: Any) -> Any:
+        text = "st.relaxed.gpu.global.u64 [$0], $1;"
+        return types.void(INT, INT), action(
+            lambda builder, *args: ptx(builder, VOID, text, "l,l,~{memory}", *args)
+        )
 
-    def try_lock(typing: Any, address: Any) -> Any:
-        def emit(builder: Any, address: Any) -> Any:
-            old = ptx(
-                builder, I64, "atom.acquire.gpu.global.exch.b64 $0, [$1], 1;", "=l,l,~{memory}", address
-            )
-            return builder.icmp_unsigned("==", old, I64(0))
-
-        return types.boolean(INT), value(emit)
+    def set_low_bit(typing: Any, address: Any) -> Any:
+        text = "atom.acquire.gpu.global.or.b64 $0, [$1], 1;"
+        return INT(INT), value(lambda builder, address: ptx(builder, I64, text, "=l,l,~{memory}", address))
 
     def load_chunk(typing: Any, address: Any, wanted: Any) -> Any:
         def emit(builder: Any, address: Any, wanted: Any) -> Any:
@@ -241,7 +239,7 @@ def _warp_intrinsics(target: Cuda) -> dict[str, Any]:
         store_tile,
     ]
     typers += [float_bits, half_bits, sync_lanes, active_lanes, bit_count, nth_lane, shuffle_among]
-    typers += [acquire, read_host, release, try_lock]
+    typers += [acquire, read_host, publish, set_low_bit]
     return {typer.__name__: extending.intrinsic(typer) for typer in typers}
 
 

@@ -48,7 +48,7 @@ def shuffle_among(lanes: int, value: int, lane: int) -> int:
 
 
 def acquire(address: int) -> int:
-    """Reads a word afresh, and with it all that was written before its `release`."""
+    """Reads a word afresh, and with it all that was written before it was published."""
     raise NotImplementedError
 
 
@@ -57,12 +57,13 @@ def read_host(address: int) -> int:
     raise NotImplementedError
 
 
-def release(address: int, value: int) -> None:
+def publish(address: int, value: int) -> None:
+    """Writes a word for others to acquire. A `fence` must come between it and what they are to see."""
     raise NotImplementedError
 
 
-def try_lock(address: int) -> bool:
-    """Acquires a word and sets it to 1. Returns whether it was 0."""
+def set_low_bit(address: int) -> int:
+    """Acquires a word in the same step, and returns what it was."""
     raise NotImplementedError
 
 

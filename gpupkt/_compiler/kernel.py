@@ -147,8 +147,6 @@ def make_kernel(steps: Step, group: Group) -> Callable[[Launch], None]:
 
     def kernel(launch: Launch) -> None:
         began = clock_ns()
-        if patched:
-            catch_up(launch.patches, launch.patched)
         i = block_index() * BLOCK + thread_index()
         output = verdict_so_far(launch, i) if i < launch.packets else ~SKIP
         pkt = new_packet()
@@ -159,6 +157,8 @@ def make_kernel(steps: Step, group: Group) -> Callable[[Launch], None]:
         if unread:
             pkt._near = min(pkt._near, pkt._length - unread if pkt._length > unread else HEAD)
         fetch(pkt._data, pkt._near)
+        if patched:
+            catch_up(launch.patches, launch.patched)
         if ready:
             verdict = run(pkt, launch, i, output)
         if writes:

@@ -1,6 +1,7 @@
 """How a kernel takes in the changes to route tables that were made before its launch.
 
-One warp writes them, in order, while the launch's others wait. `_cuda/patches.py` is the other side.
+One warp writes them, in order, and the others wait for that before they run any stage. The launch has a warp
+with no packets, which gets here while the rest are still fetching theirs. `_cuda/patches.py` is the other side.
 """
 
 from __future__ import annotations
@@ -8,32 +9,37 @@ from __future__ import annotations
 from gpupkt._compiler.geometry import PATCHES, WARP
 from gpupkt._compiler.gpu_primitives import (
     acquire,
+    publish,
     read_host,
-    release,
+    set_low_bit,
     shuffle,
     sync_warp,
     thread_index,
-    try_lock,
 )
 from gpupkt._compiler.primitives import fence, load, store
 
-APPLIED, LOCK, RING = 0, 8, 16  # in GPU memory. The ring is on the host, and the count applied follows it.
+APPLIED = 0  # in GPU memory: twice the count, plus 1 while a warp is at work
+RING = 8  # the address of the ring, which is on the host. The count follows it there too.
 
 
 def catch_up(state: int, wanted: int) -> None:
     """The whole warp calls this."""
     lane = thread_index() % WARP
-    while shuffle(acquire(state + APPLIED), 0) < wanted:
-        if shuffle(lane == 0 and acquire(state + LOCK) == 0 and try_lock(state + LOCK), 0):
-            done, ring = shuffle(acquire(state + APPLIED), 0), load(state + RING, 8)
+    while True:
+        word = shuffle(acquire(state + APPLIED), 0)
+        if word >> 1 >= wanted:
+            break
+        if word & 1 == 0:
+            word = shuffle(set_low_bit(state + APPLIED) if lane == 0 else 0, 0)
+        if word & 1 == 0:
+            done, ring = word >> 1, load(state + RING, 8)
             while done < wanted:
                 count = min(wanted - done, WARP)
-                apply(ring + (done + lane) % PATCHES * 16, count)
+                apply(ring + (done + min(lane, count - 1)) % PATCHES * 16, count)
                 done += count
             if lane == 0:
-                release(state + APPLIED, done)
+                publish(state + APPLIED, done << 1)
                 store(ring + PATCHES * 16, 8, done)
-                release(state + LOCK, 0)
     sync_warp()
 
 

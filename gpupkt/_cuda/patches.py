@@ -30,7 +30,7 @@ class Patches:
         self._gpu, self.ring = gpu, PatchRing()
         self.kernels: list[int] = []
         stack.enter_context(contextlib.closing(Pins(gpu))).add(*self.ring.memory.region)
-        words = np.array([0, 0, self.ring.memory.address, 0, 0, 0], np.int64)  # ending with a flush's clocks
+        words = np.array([0, self.ring.memory.address, 0, 0], np.int64)  # ending with a flush's clocks
         self.address = gpu.allocate(words.nbytes)
         stack.callback(gpu.free, self.address)
         gpu.upload(self.address, words.ctypes.data, words.nbytes)
@@ -41,7 +41,7 @@ class Patches:
     def flush(self) -> None:
         """Applies what is pending, by a launch with no packets."""
         if self.ring.pending:
-            given = {"patches": self.address, "patched": self.ring.count, "clocks": self.address + 32}
+            given = {"patches": self.address, "patched": self.ring.count, "clocks": self.address + 16}
             values = np.array([given.get(field, 0) for field in Launch._fields], np.int64)
             places = (ctypes.c_size_t * len(values))(
                 *range(values.ctypes.data, values.ctypes.data + values.nbytes, 8)

@@ -116,7 +116,7 @@ class CudaDevice(Device):
         counters: NDArray[np.int64],
     ) -> Executor:
         gpu, job = self.gpu, slots.job
-        clocks = self._clocks((job.slots, slots.groups), job.batch_size, stack)
+        clocks = self._clocks((job.slots, slots.groups), job.batch_size + BLOCK, stack)  # with a spare warp
         self._pin(slots.blocks, stack)
         if self.program.copying:
             sources = gpu.allocate(8 * job.batch_size * job.slots)

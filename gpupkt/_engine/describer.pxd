@@ -14,4 +14,5 @@ cdef class Describer:
     cdef int64_t began, waiting_since, waited
 
     cdef int describe(self, Batch* batch) noexcept nogil
-    cdef void note(self, bint finished) noexcept nogil
+    cdef void note_wait(self, bint waiting) noexcept nogil
+    cdef void adapt(self) noexcept nogil

@@ -48,22 +48,22 @@ cdef class Describer:
                 holders = (<uint8_t**>(mbuf + at.shinfo))[0] + at.shinfo_refcnt
                 odd |= attached != at.external or u16(holders) != 1
             words[i] = 0 if odd or address >> 48 else address | length << 48
-        self.waiting_since = 0
-        return count
-
-    cdef void note(self, bint finished) noexcept nogil:
-        """Told each time that the worker looks whether a batch has finished."""
-        if not finished:
-            self.waiting_since = self.waiting_since or monotonic_ns()
-            return
-        cdef int64_t now = monotonic_ns()
-        if self.waiting_since:
-            self.waited += now - self.waiting_since
         self.waiting_since, self.batches = 0, self.batches + 1
         if self.batches == BATCHES:
-            self.share += 1 if self.waited * SLACK > now - self.began else -1
-            self.share = min(max(self.share, 0), WHOLE)
-            self.began, self.waited, self.batches = now, 0, 0
+            self.adapt()
+        return count
+
+    cdef void note_wait(self, bint waiting) noexcept nogil:
+        """Told each time that the worker looks whether the GPU has finished something."""
+        if waiting:
+            self.waiting_since = self.waiting_since or monotonic_ns()
+        elif self.waiting_since:
+            self.waited, self.waiting_since = self.waited + monotonic_ns() - self.waiting_since, 0
+
+    cdef void adapt(self) noexcept nogil:
+        cdef int64_t now = monotonic_ns()
+        self.share = min(max(self.share + (1 if self.waited * SLACK > now - self.began else -1), 0), WHOLE)
+        self.began, self.waited, self.batches = now, 0, 0
 
 
 cdef inline uint64_t u16(const uint8_t* place) noexcept nogil:

@@ -29,6 +29,9 @@ cdef class Executor:
         """Whether the slot's verdicts are ready. Once it says so, it is not asked again."""
         return True
 
+    cdef void note_wait(self, bint waiting) noexcept nogil:
+        """Told whether the worker is waiting for the device to copy a batch's payloads."""
+
     cdef int64_t* prepare(self, int slot, int group, Batch* batch, bint resume) noexcept nogil:
         cdef int64_t* launch = &self.arguments[slot, group, 0]
         launch[0], launch[1], launch[2] = batch.count, resume or group > 0, batch.received_at
@@ -91,7 +94,7 @@ cdef class CudaExecutor(Executor):
 
     cdef Launcher launcher
     cdef object grow
-    cdef int64_t growths
+    cdef int64_t growths, patched
     cdef int64_t[::1] growths_seen  # by each slot's latest launch
     cdef Describer describer
     cdef PatchRing patches
@@ -113,12 +116,14 @@ cdef class CudaExecutor(Executor):
     cdef int launch(self, int slot, Batch* batch, bint resume) except -1 nogil:
         cdef int64_t* arguments
         cdef int group, described = 0 if resume or self.describer is None else self.describer.describe(batch)
-        self.growths_seen[slot] = self.growths
+        cdef int64_t patched = 0 if self.patches is None else self.patches.count
+        cdef int spare = self.launcher.warp * 2 - 1 if patched != self.patched else 0  # see patching.py
+        self.growths_seen[slot], self.patched = self.growths, patched
         for group in range(self.first, self.end):
             arguments = self.prepare(slot, group, batch, resume)
-            arguments[3], arguments[4] = described, 0 if self.patches is None else self.patches.count
+            arguments[3], arguments[4] = described, patched
             self.launcher.launch(
-                self.kernels[group], slot, batch.count, arguments, self.arguments.shape[2],
+                self.kernels[group], slot, batch.count + spare, arguments, self.arguments.shape[2],
                 &self.clocks[slot, group, 0, 0],
             )
         return 0
@@ -127,8 +132,7 @@ cdef class CudaExecutor(Executor):
         cdef Timer timer
         cdef int group
         cdef bint finished = self.launcher.finished(slot)
-        if self.describer is not None:
-            self.describer.note(finished)
+        self.note_wait(not finished)
         if not finished:
             return False
         for group in range(self.first, self.end):
@@ -136,6 +140,10 @@ cdef class CudaExecutor(Executor):
             self.launcher.add_time(&timer, &self.clocks[slot, group, 0, 0], batch.count)
             self.busy[group], self.busy_until[group] = timer.busy, timer.until
         return True
+
+    cdef void note_wait(self, bint waiting) noexcept nogil:
+        if self.describer is not None:
+            self.describer.note_wait(waiting)
 
     def reach(self, int slot):
         self.growths += self.grow()

@@ -155,7 +155,11 @@ cdef class Worker:
         if not self.judged:
             return 0
         self.gauge.enter(HELD)
-        if self.placed and self.intake.done(self.oldest) and self.inspected():
+        if not self.placed:
+            return 0
+        cdef bint copied = self.intake.done(self.oldest)
+        self.executor.note_wait(not copied)
+        if copied and self.inspected():
             self.gauge.begin(SENDING)
             try:
                 self.delivery.deliver(self.batch(0))

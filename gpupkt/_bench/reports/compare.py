@@ -10,7 +10,7 @@ from gpupkt._bench.matrix import Cell
 from gpupkt._bench.reports.markup import document, element, section, table
 from gpupkt._bench.reports.text import csv_text, figure, spread
 from gpupkt._bench.results import Result, Results
-from gpupkt._report import _printable
+from gpupkt._report import printable
 
 TITLES = ("cell", "Mpps before", "Mpps after", "ratio", "verdict", "median µs", "NIC")
 METHOD = "A cell is faster or slower if the two runs' ranges of repeats do not overlap."
@@ -75,7 +75,7 @@ class Comparison:
         widths = [max(len(row[column]) for row in rows) for column in range(len(TITLES))]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         lines += ["", METHOD, *(f"{key}: {old}, then {new}" for key, old, new in self.differences)]
-        return "\n".join(map(_printable, lines))
+        return "\n".join(map(printable, lines))
 
     def csv(self) -> str:
         return csv_text(pair.row() for pair in self.pairs)

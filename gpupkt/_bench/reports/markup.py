@@ -6,7 +6,7 @@ import base64
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from gpupkt._report import _printable
+from gpupkt._report import printable
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; margin: 2em auto; max-width: 80em; padding: 0 1em; color: #222 }
@@ -18,7 +18,7 @@ img { max-width: 100% }
 
 
 def element(tag: str, text: object) -> str:
-    return f"<{tag}>{escape(_printable(str(text)))}</{tag}>"
+    return f"<{tag}>{escape(printable(str(text)))}</{tag}>"
 
 
 def table(titles: Sequence[str], rows: Iterable[tuple[str, Sequence[object]]]) -> str:
@@ -38,7 +38,7 @@ def section(title: str, *parts: str) -> str:
 
 def picture(title: str, image: bytes, kind: str) -> str:
     media, data = "svg+xml" if kind == "svg" else kind, base64.b64encode(image).decode()
-    return f'<p><img alt="{escape(_printable(title))}" src="data:image/{media};base64,{data}"></p>'
+    return f'<p><img alt="{escape(printable(title))}" src="data:image/{media};base64,{data}"></p>'
 
 
 def document(title: str, parts: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gpupkt._bench.results import Result, Results
-from gpupkt._report import _printable
+from gpupkt._report import printable
 
 AXES = {
     "payload": "payload",
@@ -84,7 +84,7 @@ def _draw(lines: Lines, axis: str, title: str, kind: str) -> bytes:
         nics = {result.nic for result in everything}
         note = "" if all(nics) else "; some have no NIC" if any(nics) else "; no NIC"
         devices = ", ".join(sorted({result.device for result in everything}))
-        figure.suptitle(_printable(f"{title[-90:]} ({devices}{note})"))
+        figure.suptitle(printable(f"{title[-90:]} ({devices}{note})"))
         figure.savefig(
             image := io.BytesIO(), format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else {}
         )

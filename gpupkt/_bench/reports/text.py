@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpupkt._bench.results import Latency, Rate, Result, Results
-from gpupkt._report import _printable
+from gpupkt._report import printable
 
 
 def figure(value: float | None) -> str:
@@ -35,7 +35,7 @@ def stage_times(result: Result) -> str:
 
 def line(result: Result) -> str:
     if result.status != "ok" or not result.gbps:
-        return _printable(f"{result.cell}: {result.status}: {result.reason}")
+        return printable(f"{result.cell}: {result.status}: {result.reason}")
     words = [f"{spread(result.mpps)} Mpps", f"{figure(result.gbps.median)} Gb/s"]
     if latency := result.latency_us:
         words.append(f"{'lap' if result.cell.circles else 'latency'} {figure(latency.p50)} us")
@@ -84,5 +84,5 @@ def csv_text(rows: Iterable[Mapping[str, Any]]) -> str:
 def _field(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, str):
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + _printable(value)
+        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
     return f"{value:.6g}" if isinstance(value, float) else value
