@@ -18,6 +18,7 @@ SYSTEM_LIBRARIES = {
 }
 # Folders beside gpupkt/ that are installed inside it.
 MAPPED = {"gpupkt.kernels": "kernels", "gpupkt.apps": "apps"}
+SHARED = "gpupkt._cython"  # Cython's code for memory views, which would otherwise be in half the extensions
 
 
 def pkg_config(option: str, packages: list[str]) -> list[str] | None:
@@ -56,7 +57,8 @@ setup(
     package_dir={"gpupkt": "gpupkt", **MAPPED},
     package_data={"": ["py.typed", "*.pyi", "*.yaml", "*.txt", "*.schema.json"]},
     ext_modules=cythonize(
-        [found for source in sorted(Path("gpupkt").rglob("*.pyx")) if (found := extension(source))],
+        [*filter(None, map(extension, sorted(Path("gpupkt").rglob("*.pyx")))), Extension(SHARED, [])],
+        shared_utility_qualified_name=SHARED,
         build_dir="build/cython",
         nthreads=jobs,
         compiler_directives={

@@ -138,6 +138,8 @@ def measure(
             report = pipeline.run(duration=args.seconds)
         check(kept, report, frames, work)
         rates.append(report.rx.packets / report.seconds)
+    if args.report:
+        print(*pipeline.stats().workers, sep="\n")
     return rates, report
 
 

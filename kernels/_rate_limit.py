@@ -40,19 +40,17 @@ class RateLimit(Stage):
         name, rate = ("pps", pps) if mbps is None else ("mbps", mbps)
         if not (isinstance(rate, int | float) and 1e-3 <= rate <= 1e9):
             raise InputError(f"{name} must be a number from 0.001 to 1e9, not {rate!r}")
-        self._by_bytes = mbps is not None
-        cost = (
-            8e3 / rate if self._by_bytes else math.ceil(1e9 / rate)
-        )  # of a byte or a packet, in nanoseconds
+        by_bytes = mbps is not None
+        cost = 8e3 / rate if by_bytes else math.ceil(1e9 / rate)  # of a byte or a packet, in nanoseconds
         if burst is None:
-            burst = max(round(1e9 / cost), LEAST_BURST_BYTES if self._by_bytes else 1)
+            burst = max(round(1e9 / cost), LEAST_BURST_BYTES if by_bytes else 1)
         if not (isinstance(burst, int) and 1 <= burst <= 1e18 / cost):
             raise InputError(f"burst must be a whole number above 0, and fill within 30 years, not {burst!r}")
-        self._times = np.array([cost, burst * cost], float)
+        self._times = np.array([cost * by_bytes, cost * (not by_bytes), burst * cost], float)
         self.sources = FlowTable({"src": "ip"}, {"full_at": "time"}, limit=limit, idle=burst * cost / 1e9 + 1)
 
     def build(self, setup: Setup) -> Callable[[Packet], None]:
-        sources, times, by_bytes = self.sources, self._times, self._by_bytes
+        sources, times = self.sources, self._times  # of a byte, of a packet and of the whole bucket
 
         def limit(pkt: Packet) -> None:
             if not pkt.is_ip:
@@ -61,8 +59,8 @@ class RateLimit(Stage):
             source, _ = sources.insert(pkt, (high, low if pkt.is_ipv4 else 0), pkt.time)
             if source < 0:
                 return pkt.drop("too_many_sources")
-            cost = math.ceil(times[0] * (pkt.wire_length if by_bytes else 1))
-            if not spend(sources, source, pkt.time, int(cost), int(math.ceil(times[1]))):  # noqa: RUF046
+            cost = math.ceil(times[0] * pkt.wire_length + times[1])
+            if not spend(sources, source, pkt.time, int(cost), int(math.ceil(times[2]))):  # noqa: RUF046
                 return pkt.drop("over_limit")
 
         return limit

@@ -92,11 +92,12 @@ class PushVXLAN(Stage):
         self._header = np.frombuffer(link + ip + ends[0].packed + ends[1].packed + rest, ">u2").astype(int)
 
     def build(self, setup: Setup) -> Callable[[Packet], None]:
-        header, size = self._header, 2 * len(self._header)
-        udp_at = size - UDP - VXLAN
-        length_at, counted_from = (16, ETHERNET) if udp_at == ETHERNET + 20 else (18, udp_at)
+        header = self._header
 
         def push(pkt: Packet) -> None:
+            size = 2 * len(header)
+            udp_at = size - UDP - VXLAN
+            length_at, counted_from = (16, ETHERNET) if udp_at == ETHERNET + 20 else (18, udp_at)
             if not pkt.is_ethernet:
                 return pkt.drop("not_ethernet")
             if pkt.wire_length + size - counted_from > 65535:

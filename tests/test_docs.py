@@ -35,7 +35,14 @@ def desk(tmp_path, monkeypatch):
     """The files that the examples name, and runs that are short and stay off the network."""
     monkeypatch.chdir(tmp_path)
     packets = [eth() / ip(dst="10.1.2.3") / UDP(sport=1, dport=53) / b"GET /admin"] * 3
-    for name in "in.pcap", "in.pcapng.gz", "monday/1.pcap", "monday/2.pcap", "captures/1.pcap":
+    for name in (
+        "in.pcap",
+        "in.pcapng.gz",
+        "monday/1.pcap",
+        "monday/2.pcap.zst",
+        "extra.pcapng",
+        "captures/1.pcap",
+    ):
         Path(name).parent.mkdir(exist_ok=True)
         wrpcap(name, packets, gz=name.endswith(".gz"))
     Path("routes.txt").write_text("10.0.0.0/8\n10.2.0.0/16\n2001:db8::/32\n")
@@ -52,6 +59,7 @@ def desk(tmp_path, monkeypatch):
 
     monkeypatch.setattr(gpupkt.Pipeline, "_start", briefly)
     monkeypatch.setattr(_pipeline, "choose_device", lambda name, *rest: choose("python", *rest))
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: set(range(64)))
     monkeypatch.setattr("signal.signal", lambda *arguments: None)
 
 

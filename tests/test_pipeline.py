@@ -1,12 +1,15 @@
 """Pipelines: their ports, limits, report and failures."""
 
+import ctypes
 import json
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 from frames import eth, ip, numbered
@@ -206,3 +209,25 @@ def test_an_output_never_overwrites_an_input(tmp_path):
 def test_bad_arguments_name_their_cause(arguments, options, cause):
     with pytest.raises(gpupkt.InputError, match=cause):
         gpupkt.Pipeline(*arguments, **options)
+
+
+@pytest.mark.parametrize("output", ["null:", "null:?pps=1e9", "/dev/null", "tcp"])
+def test_workers_go_on_while_python_holds_the_gil(output):
+    receiver = None
+    if output == "tcp":
+        with socket.create_server(("127.0.0.1", 0)) as sock:
+            output = f"tcp://127.0.0.1:{sock.getsockname()[1]}"
+        receiver = gpupkt.Pipeline(output).start()
+    with gpupkt.Pipeline("gen:", [], output, batch_size=8) as pipeline:
+        while not pipeline.stats().tx.packets:
+            time.sleep(0.01)
+        gauge, interval = pipeline._run._legs[0].workers[0].gauge, sys.getswitchinterval()
+        sys.setswitchinterval(60)
+        try:
+            before = gauge.batches
+            ctypes.PyDLL(None).usleep(300_000)  # which keeps the GIL
+            after = gauge.batches
+        finally:
+            sys.setswitchinterval(interval)
+    assert after - before > 2
+    assert receiver is None or receiver.wait().rx == pipeline.wait().tx

@@ -156,7 +156,7 @@ def _warp_intrinsics(target: Cuda) -> dict[str, Any]:
     def nth_lane(typing: Any, lanes: Any, rank: Any) -> Any:
         return INT(INT, INT), instruction("{ .reg .s32 n; add.s32 n, $2, 1; fns.b32 $0, $1, 0, n; }")
 
-    def exchange(builder: Any, lanes: Any, number: Any, lane: Any) -> Any:
+    def shuffled(builder: Any, lanes: Any, number: Any, lane: Any) -> Any:
         result = ir.LiteralStructType([I32, ir.IntType(1)])
         halves = []
         for half in number, builder.lshr(number, I64(32)):
@@ -166,10 +166,10 @@ def _warp_intrinsics(target: Cuda) -> dict[str, Any]:
         return builder.or_(halves[0], builder.shl(halves[1], I64(32)))
 
     def shuffle(typing: Any, number: Any, lane: Any) -> Any:
-        return INT(INT, INT), value(lambda builder, *args: exchange(builder, I64(-1), *args))
+        return INT(INT, INT), value(lambda builder, *args: shuffled(builder, I64(-1), *args))
 
     def shuffle_among(typing: Any, lanes: Any, number: Any, lane: Any) -> Any:
-        return INT(INT, INT, INT), value(exchange)
+        return INT(INT, INT, INT), value(shuffled)
 
     def acquire(typing: Any, address: Any) -> Any:
         return INT(INT), value(target.acquire)
@@ -183,6 +183,15 @@ def _warp_intrinsics(target: Cuda) -> dict[str, Any]:
         return types.void(INT, INT), action(
             lambda builder, *args: ptx(builder, VOID, text, "l,l,~{memory}", *args)
         )
+
+    def exchange(typing: Any, address: Any, number: Any) -> Any:
+        def emit(builder: Any, address: Any, number: Any) -> None:
+            # The store never happens, since an address is not 1, but it makes the thread wait for the answer.
+            text = "{ .reg .b32 old; .reg .pred p; atom.relaxed.gpu.global.exch.b32 old, [$0], $1; "
+            text += "setp.eq.u32 p, old, $1; setp.eq.and.u64 p, $0, 1, p; @p st.global.u32 [$0], old; }"
+            ptx(builder, VOID, text, "l,r,~{memory}", address, builder.trunc(number, I32))
+
+        return types.void(INT, INT), action(emit)
 
     def set_low_bit(typing: Any, address: Any) -> Any:
         text = "atom.acquire.gpu.global.or.b64 $0, [$1], 1;"
@@ -239,7 +248,7 @@ def _warp_intrinsics(target: Cuda) -> dict[str, Any]:
         store_tile,
     ]
     typers += [float_bits, half_bits, sync_lanes, active_lanes, bit_count, nth_lane, shuffle_among]
-    typers += [acquire, read_host, publish, set_low_bit]
+    typers += [acquire, read_host, publish, exchange, set_low_bit]
     return {typer.__name__: extending.intrinsic(typer) for typer in typers}
 
 

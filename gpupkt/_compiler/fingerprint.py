@@ -7,16 +7,17 @@ import hashlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpupkt._compiler import reach
 
 
-def fingerprint(found: reach.Reach) -> str:
+def fingerprint(roots: Iterable[reach.Node] = (), values: Iterable[str] = ()) -> str:
+    """Of some stages, in a pipeline with these names under `pkt.meta`."""
     numbers: dict[reach.Node, int] = {}
-    parts = [_compiler_digest(), *found.names.values]
-    for root in found.roots:
+    parts = [_compiler_digest(), *values]
+    for root in roots:
         parts += map(repr, _describe(root, numbers))
     return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()
 

@@ -58,7 +58,12 @@ def read_host(address: int) -> int:
 
 
 def publish(address: int, value: int) -> None:
-    """Writes a word for others to acquire. A `fence` must come between it and what they are to see."""
+    """Writes a word for others to acquire."""
+    raise NotImplementedError
+
+
+def exchange(address: int, value: int) -> None:
+    """Writes 32 bits, and waits until the memory has answered."""
     raise NotImplementedError
 
 

@@ -1,7 +1,7 @@
 """How a kernel takes in the changes to route tables that were made before its launch.
 
 One warp writes them, in order, and the others wait for that before they run any stage. The launch has a warp
-with no packets, which gets here while the rest are still fetching theirs. `_cuda/patches.py` is the other side.
+with no packets, which gets here while the rest fetch theirs. `_cuda/patches.py` is the other side.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from gpupkt._compiler.geometry import PATCHES, WARP
 from gpupkt._compiler.gpu_primitives import (
     acquire,
+    exchange,
     publish,
     read_host,
     set_low_bit,
@@ -44,13 +45,18 @@ def catch_up(state: int, wanted: int) -> None:
 
 
 def apply(patch: int, count: int) -> None:
-    """Each thread has one patch: an address, and a 32-bit value with how many words there get it."""
+    """Each thread has one patch: an address, and a 32-bit value with how many words there get it.
+
+    A fence waits for all the multiprocessor's traffic on PCIe, so one follows only a patch whose address is
+    odd: it ends something new, which later ones lead to. Waiting for each exchange keeps the rest in order.
+    """
     address, fill = read_host(patch), read_host(patch + 8)
     for k in range(count):
         start, wanted = shuffle(address, k), shuffle(fill, k)
         at = thread_index() % WARP
         while at < wanted >> 32:
-            store(start + 4 * at, 4, wanted)
+            exchange((start & -4) + 4 * at, wanted)
             at += WARP
-        fence()
+        if start & 1:
+            fence()
         sync_warp()

@@ -81,7 +81,7 @@ class Program:
             look_ahead = self._linked(target)[ahead] if ahead else None
             return cpu.compile_burst(self._steps(target, group), self._settings(group, layout), look_ahead)
 
-        return self._each_group(build, layout, processor, self._look_aheads)
+        return self._each_group(build, layout, processor)
 
     def cuda_code(self, layout: MbufLayout | None, capability: tuple[int, int]) -> list[bytes]:
         """A cubin for each group."""
@@ -107,12 +107,20 @@ class Program:
                 gather = make_gather(self.copying, pack_layout(layout) if layout else 0)
                 return cuda.compile_kernel(gather, Gather, capability)
 
-        return cached((fingerprint(Reach([])), self.copying, layout, capability), build)
+        return cached((fingerprint(), self.copying, layout, capability), build)
 
-    def _each_group(self, build: Callable[[range], bytes], *key: object) -> list[bytes]:
-        program = fingerprint(self.reach), self.copying, self.patched
+    def _each_group(
+        self, build: Callable[[range], bytes], layout: MbufLayout | None, machine: object
+    ) -> list[bytes]:
+        """A group's key leaves out the other stages, so changing one need not compile them all again."""
+
+        def key(group: range) -> object:
+            stages = [*group, *(self._look_aheads[index] for index in group if index in self._look_aheads)]
+            code = fingerprint([self.reach.roots[index] for index in stages], self.reach.names.values)
+            return code, group, self._settings(group, layout), machine
+
         with _no_collection():
-            return [cached((program, group, key), functools.partial(build, group)) for group in self.groups]
+            return [cached(key(group), functools.partial(build, group)) for group in self.groups]
 
     def _steps(self, target: Any, group: range) -> Step:
         return _chain(self._linked(target), group)

@@ -9,6 +9,7 @@ from gpupkt._compiler.geometry import BLOCK, WARP
 cdef enum:
     CUDA_ERROR_NOT_READY = 600
     MAX_PARAMETERS = 64
+    ASK_AGAIN_NS = 2_000  # other warps may end after the last one
     ASK_EVERY_NS = 40_000  # the sign can be late, and a kernel that has failed never gives it
 
 
@@ -42,13 +43,11 @@ cdef class Launcher:
 
     cdef int finished(self, int slot) except -1 nogil:
         """Asking the driver holds up its other users, so it is put off until the last warp has ended."""
-        cdef int64_t now
-        if not (<int64_t*>self.last_clocks[slot])[0]:
-            now = monotonic_ns()
-            if now - self.asked_at[slot] < ASK_EVERY_NS:
-                return False
-            self.asked_at[slot] = now
+        cdef bint sign = (<int64_t*>self.last_clocks[slot])[0] != 0
+        if monotonic_ns() - self.asked_at[slot] < (ASK_AGAIN_NS if sign else ASK_EVERY_NS):
+            return False
         cdef int status = self.query_stream(self.streams[slot])
+        self.asked_at[slot] = monotonic_ns()
         if status and status != CUDA_ERROR_NOT_READY:
             with gil:
                 raise self.gpu.error("a packet kernel", status)

@@ -29,9 +29,9 @@ class Mirror:
         """Copies a contiguous view of the table's array to the GPU."""
         self._gpu.upload(self.address + part.ctypes.data - self._base, part.ctypes.data, part.nbytes)
 
-    def push_spans(self, spans: Iterable[tuple[int, int]]) -> None:
+    def push_spans(self, spans: Iterable[tuple[int, int]], new: bool) -> None:
         """Copies ranges of the array's bytes. Each has arrived before the next begins to."""
-        patches.send(self._gpu, [(self.address + at, self._base + at, end - at) for at, end in spans])
+        patches.send(self._gpu, [(self.address + at, self._base + at, end - at) for at, end in spans], new)
 
     def pull(self, part: NDArray[Any]) -> None:
         if self.written:

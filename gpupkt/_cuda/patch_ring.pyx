@@ -19,7 +19,7 @@ cdef class PatchRing:
         """How many patches no kernel is known to have applied."""
         return self.count - (<int64_t*>self.memory.base)[2 * <size_t>PATCHES]
 
-    def append(self, list parts):
+    def append(self, list parts, bint new):
         """Adds all of some (GPU address, host address, size) as runs of equal words, or returns False."""
         cdef uint64_t* ring = <uint64_t*>self.memory.base
         cdef int64_t size = PATCHES, count = self.count, most = self.count - self.pending + size
@@ -36,6 +36,8 @@ cdef class PatchRing:
                 ring[count % size * 2] = target + 4 * first
                 ring[count % size * 2 + 1] = (end - first) << 32 | words[first]
                 count, first = count + 1, end
+        if new and count > self.count:
+            ring[(count - 1) % size * 2] |= 1
         fence()
         self.count = count
         fence()

@@ -66,11 +66,14 @@ def applied_by(gpu: Gpu, kernel: int) -> Iterator[Patches]:
                 _open.pop(gpu).close()
 
 
-def send(gpu: Gpu, parts: list[tuple[int, int, int]]) -> None:
-    """Copies each (GPU address, host address, size), in order. Kernels launched afterwards see them all."""
+def send(gpu: Gpu, parts: list[tuple[int, int, int]], new: bool) -> None:
+    """Copies each (GPU address, host address, size), in order. Kernels launched afterwards see them all.
+
+    They are `new` if running kernels cannot reach them until a later change leads there.
+    """
     with _lock:
         if patches := _open.get(gpu):
-            if patches.ring.append(parts):
+            if patches.ring.append(parts, new):
                 return
             patches.flush()
         gpu.upload_in_order(parts)

@@ -27,6 +27,14 @@ cdef int raise_pending() except -1:
     return -1
 
 
+# A function that has Python variables takes the GIL on every call, even if only a rare branch uses them.
+cdef void report_pending(Control control) noexcept with gil:
+    try:
+        raise_pending()
+    except BaseException as error:
+        control.fail(error)
+
+
 cdef class Outlet:
     def __init__(self, Sink sink, Control control, when_full, bint live_source):
         """Unless `when_full` says "wait" or "drop", packets drop only from a live source to a live sink."""
@@ -92,11 +100,7 @@ cdef class Outlet:
         if result != -1:
             return result
         self.broken = True
-        with gil:
-            try:
-                raise_pending()
-            except BaseException as error:
-                self.control.fail(error)
+        report_pending(self.control)
         return 0
 
     cdef bint may_wait(self, int64_t* since) noexcept nogil:

@@ -31,19 +31,15 @@ cdef class FeedSource(Source):
 
     cdef int receive(self, Batch* batch, int limit) except -1 nogil:
         cdef uint8_t* data
-        cdef int taken = 0
+        cdef int found, taken = 0
         cdef Py_ssize_t i
         if self.done == self.total:
             return END
         if self.index == self.count:
             with gil:
-                rows = next(self.supply, END)
-                if rows is None:
-                    return 0
-                if isinstance(rows, int):
-                    return END
-                self.data, self.length, self.wire_length, self.time, self.link_type = rows
-                self.index, self.count = 0, len(rows.length)
+                found = self.refill()
+            if found <= 0:
+                return found
         while taken < limit and self.index < self.count and self.done != self.total:
             i = self.index
             data = self.arena.take(self.length[i])
@@ -56,6 +52,15 @@ cdef class FeedSource(Source):
             )
             self.index, self.done, taken = i + 1, self.done + 1, taken + 1
         return taken
+
+    cdef int refill(self) except -1:
+        """1 if there are new rows, 0 if not yet, or END."""
+        rows = next(self.supply, END)
+        if rows is None or isinstance(rows, int):
+            return rows or 0
+        self.data, self.length, self.wire_length, self.time, self.link_type = rows
+        self.index, self.count = 0, len(rows.length)
+        return 1
 
     cdef int release(self, Batch* batch) except -1 nogil:
         self.arena.give_back(batch.handle[batch.count - 1])

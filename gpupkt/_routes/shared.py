@@ -24,15 +24,15 @@ class Shared(Table):
         view.flags.writeable = False
         super().__init__(view)
 
-    def send(self, spans: Iterable[tuple[int, int]]) -> None:
-        """Copies ranges of the first axis to each GPU that has the table, in order."""
+    def send(self, spans: Iterable[tuple[int, int]], new: bool = True) -> None:
+        """Copies ranges of the first axis to each GPU that has the table, in order; see `patches.send`."""
         with self._lock:
             if self._mirrors:
                 step = self.array.strides[0]
                 in_bytes = [(start * step, end * step) for start, end in spans]
                 for mirror in self._mirrors.values() if in_bytes else ():
                     with contextlib.suppress(RunError):  # the GPU has failed, which its run reports
-                        mirror.push_spans(in_bytes)
+                        mirror.push_spans(in_bytes, new)
 
 
 def joined(spans: Iterable[tuple[int, int]], gap: int) -> Iterable[tuple[int, int]]:

@@ -145,8 +145,9 @@ class Store:
             finally:
                 made, changed = self._trie.made, self._trie.changed
                 if self.entries._mirrors:
-                    nodes = joined([(node, node + trie.NODE_ENTRIES) for node in made], 0)
-                    self.entries.send([*nodes, *joined(changed, ONE_COPY * (len(changed) > PATCHES))])
+                    if made:
+                        self.entries.send(joined([(node, node + trie.NODE_ENTRIES) for node in made], 0))
+                    self.entries.send(joined(changed, ONE_COPY * (len(changed) > PATCHES)), new=False)
                 self._trie.made, self._trie.changed = [], []
 
     def _outwait_readers(self) -> bool:

@@ -1,6 +1,6 @@
 """One worker's part in a stream: it has each batch placed, and copies the payloads."""
 
-from cpython.pythread cimport WAIT_LOCK, PyThread_acquire_lock, PyThread_release_lock
+from cpython.pythread cimport NOWAIT_LOCK, WAIT_LOCK, PyThread_acquire_lock, PyThread_release_lock
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -62,7 +62,7 @@ cdef class Gatherer(Intake):
             return False
         cdef int first = placing.next
         placing.batch = batch
-        PyThread_acquire_lock(self.placer.lock, WAIT_LOCK)
+        self.take_lock()
         self.placer.tickets += 1
         placing.ticket, self.feeder.waiting = self.placer.tickets, False
         self.placer.place(placing)
@@ -82,6 +82,15 @@ cdef class Gatherer(Intake):
             placing.next = 0
             self.timely = self.feeder.live or -SECOND < time_of(batch, 0) - batch.received_at < SECOND
         return whole
+
+    cdef void take_lock(self) noexcept nogil:
+        """It spins at first, since waking takes longer than another worker does to place a batch."""
+        cdef int64_t began = 0
+        while not PyThread_acquire_lock(self.placer.lock, NOWAIT_LOCK):
+            began = began or monotonic_ns()
+            if monotonic_ns() - began > SPIN_NS:
+                PyThread_acquire_lock(self.placer.lock, WAIT_LOCK)
+                break
 
     cdef int done(self, int slot) except -1 nogil:
         if self.placings[slot].holding and not self.copied(slot):

@@ -63,6 +63,7 @@ cdef class Sequencer(Placer):
     cdef bint has_reference
     cdef uint64_t reference  # the first number seen, by which workers settle who starts the stream
     cdef int64_t deadline  # no window times out before it
+    cdef int64_t latest  # the position on the main track that the last packet took, or -1
     cdef int64_t index, lost_run
     cdef Counts counts
     cdef int64_t discarded_late, discarded_stray
@@ -101,7 +102,7 @@ cdef class Sequencer(Placer):
         placing.width = self.payload_size
         while self.vote(placing) and placing.next < placing.batch.count:
             i = placing.next
-            placing.targets[i] = 0
+            placing.targets[i], self.latest = 0, -1
             if placing.batch.verdict[i] >= 0 and not self.place_one(placing, i):
                 return
             placing.next += 1
@@ -109,8 +110,12 @@ cdef class Sequencer(Placer):
                 self.place_run(placing)
 
     cdef void place_run(self, Placing* placing) noexcept nogil:
-        """The common case, quickly: new packets of the head's own window, with no gap ahead of it."""
-        cdef int64_t window = self.main.head // self.packets
+        """The common case, quickly: new packets of one open window, with no gap ahead of them.
+
+        That is the head's, or an earlier one if the last packet went there, as a slower queue's do.
+        """
+        cdef bint behind = 0 <= self.latest < self.main.head // self.packets * self.packets
+        cdef int64_t start = self.latest if behind else self.main.head, window = start // self.packets
         cdef Frame* frame = self.main.frames[window % OPEN]
         if not self.main.started or window < self.main.base or not frame or frame == SKIPPED:
             return
@@ -120,10 +125,11 @@ cdef class Sequencer(Placer):
         cdef uint64_t* targets = placing.targets
         cdef uint8_t* present = frame.present
         cdef Sender* senders = self.senders
-        cdef uint64_t distance, number = self.main.head_number, mask = self.mask, step = self.step
+        cdef uint64_t number = keys[placing.next - 1] if behind else self.main.head_number
+        cdef uint64_t distance, mask = self.mask, step = self.step
         cdef uint64_t data = <uint64_t>frame.data
         cdef int64_t packets = self.packets, row_size = self.row_size, deadline = self.deadline
-        cdef int64_t row, at, now, head = self.main.head - window * packets, latest = frame.last_time
+        cdef int64_t row, at, now, head = start - window * packets, latest = frame.last_time
         cdef int64_t wraps = 0
         cdef int i = placing.next
         while i < batch.count and batch.verdict[i] >= 0:
@@ -152,8 +158,10 @@ cdef class Sequencer(Placer):
         if i > placing.next:
             hold(placing, frame)
             frame.filled, frame.last_time = frame.filled + i - placing.next, latest
-            self.main.head, self.main.head_number, placing.next = window * packets + head, number, i
-            self.counts.wraps += wraps
+            placing.next = i
+            if not behind:
+                self.main.head, self.main.head_number = window * packets + head, number
+                self.counts.wraps += wraps
             self.close_finished()
 
     cdef bint place_one(self, Placing* placing, int i) noexcept nogil:
@@ -197,7 +205,7 @@ cdef class Sequencer(Placer):
         if not self.store(main, placing, i, position, number):
             return False
         cdef Sender* sender = self.senders + placing.lanes[i]
-        sender.heard, sender.astray, sender.votes = now, 0, 0
+        sender.heard, sender.astray, sender.votes, self.latest = now, 0, 0, position
         self.close_finished()
         return True
 

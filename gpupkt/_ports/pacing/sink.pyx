@@ -93,11 +93,13 @@ cdef class PacedSink(Sink):
     cdef int send(self, Batch* batch, int first) except -1 nogil:
         if first == batch.count:
             return 0
+        cdef int taken
         PyThread_acquire_lock(self.pacer.lock, WAIT_LOCK)
         try:
-            return self.send_due(batch, first)
+            taken = self.send_due(batch, first)  # a return from in here would take the GIL
         finally:
             PyThread_release_lock(self.pacer.lock)
+        return taken
 
     cdef int send_due(self, Batch* batch, int first) except -1 nogil:
         cdef Schedule trial = self.pacer.schedule  # only packets that the sink takes are booked for good

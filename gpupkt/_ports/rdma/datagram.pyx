@@ -185,8 +185,9 @@ cdef class DatagramSink(Sink):
             for i in range(self.pair.send_queue.take(done, CHAIN)):
                 if done[i].status != c.IBV_WC_SUCCESS:
                     with gil:
-                        cause = c.ibv_wc_status_str(done[i].status).decode()
-                        raise RunError(f"{self.name} stopped sending: {cause}")
+                        raise RunError(
+                            f"{self.name} stopped sending: {c.ibv_wc_status_str(done[i].status).decode()}"
+                        )
                 self.completed = done[i].wr_id
         return self.sent - self.completed
 

@@ -41,14 +41,18 @@ cdef class Link:
         if holders or (self.connections and not self.reconnect) or monotonic_ns() < self.next_poll:
             return holders & side != 0
         with gil:
-            with self.lock:
-                self.next_poll = monotonic_ns() + POLL_NS
-                try:
-                    if not self.holders and (sock := self.door.poll()):
-                        self.adopt(sock)
-                except OSError as problem:
-                    raise RunError(f"{self.port.name} cannot make a connection: {problem.strerror}") from None
-                return self.holders & side != 0
+            holders = self.look_for_peer()
+        return holders & side != 0
+
+    def look_for_peer(self):
+        with self.lock:
+            self.next_poll = monotonic_ns() + POLL_NS
+            try:
+                if not self.holders and (sock := self.door.poll()):
+                    self.adopt(sock)
+            except OSError as problem:
+                raise RunError(f"{self.port.name} cannot make a connection: {problem.strerror}") from None
+            return self.holders
 
     cdef leave(self, int side, str failure):
         """A `failure` ends the connection for both sides, and without `reconnect` is raised."""
