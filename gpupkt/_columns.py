@@ -51,7 +51,7 @@ class Column(NamedTuple):
     def parse(self, value: Any) -> Any:
         """A value as stages have it, from that or from text, `ipaddress` or an array's item."""
         if self.bits > 64 and isinstance(value, bytes | np.void):
-            return struct.unpack(">2q", bytes(value))
+            return struct.unpack(">2q", value if isinstance(value, bytes) else value.tobytes())
         if not (self.kind and isinstance(value, str | ipaddress.IPv4Address | ipaddress.IPv6Address)):
             return value.item() if isinstance(value, np.generic) else value
         if self.bits > 64:

@@ -207,7 +207,11 @@ class Reach:
                 if step.opname == "LOAD_GLOBAL" and step.argval not in node.variables:
                     node.variables[step.argval] = self._global(function, step.argval, depth)
                 elif step.opcode in dis.hasconst and not isinstance(step.argval, CodeType):
-                    node.literals[literal_key(step.argval)] = self._visit(step.argval, depth)
+                    members = (
+                        step.argval if isinstance(step.argval, frozenset) else ()
+                    )  # Numba takes it apart
+                    for literal in step.argval, *sorted(members, key=repr):
+                        node.literals[literal_key(literal)] = self._visit(literal, depth)
                 elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
                     line = step.positions.lineno if step.positions else code.co_firstlineno
                     self._attribute(step, after_meta, f"{code.co_filename}:{line}")

@@ -49,7 +49,8 @@ cdef class Outlet:
     def counts(self):
         """The packets and bytes that were sent, and those that were lost by reason. Any thread may ask."""
         cdef uint64_t packets = self.packets, size = self.bytes
-        return packets, size, {why: tuple(self.lost[i]) for i, why in enumerate(self.reasons) if self.lost[i, 0]}
+        losses = {reason: tuple(self.lost[i]) for i, reason in enumerate(self.reasons) if self.lost[i, 0]}
+        return packets, size, losses
 
     @property
     def reasons(self):
@@ -62,7 +63,8 @@ cdef class Outlet:
         while first < batch.count:
             taken = self.call(batch, first)
             if taken > 0:
-                self.bytes, self.packets = self.bytes + total_length(batch, first, first + taken), self.packets + taken
+                self.bytes += total_length(batch, first, first + taken)
+                self.packets += taken
                 if not self.sink.mbufs:
                     hand_back(batch, first, first + taken, unsent)
                 first += taken

@@ -132,8 +132,9 @@ cdef class Worker:
         self.delivery.flush(False)
         self.intake.idle()
         self.source.idle()
-        if self.longest_sleep and began - self.idle_since > SPIN_NS and self.gauge.enter(IDLE) - began < SPIN_NS:
-            sleep_ns(min((began - self.idle_since) // 2, self.longest_sleep))  # the source did not sleep itself
+        if self.longest_sleep and began - self.idle_since > SPIN_NS:
+            if self.gauge.enter(IDLE) - began < SPIN_NS:  # the source did not sleep itself
+                sleep_ns(min((began - self.idle_since) // 2, self.longest_sleep))
 
     cdef int advance(self) except -1 nogil:
         """Moves the oldest batch at each step on, if it is ready."""

@@ -220,7 +220,7 @@ class FlowTable(Tabular):
         self.insert = insert
 
     def _keep_expired(self, to: Any) -> Records:
-        records = Records(self._columns, to=to, per_packet=EXPIRIES_A_PACKET)
+        records = Records(self._columns, to=to, per_packet=EXPIRIES_A_PACKET)  # type: ignore[arg-type]
         records._last_rows = self.to_array
         words = [f"rows[entry, {KEY + k}]" for k in range(self._key.words)]
         words += [f"values[{k}][entry]" for k in range(len(self._values))]

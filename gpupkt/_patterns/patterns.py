@@ -58,7 +58,8 @@ class Patterns:
         automaton = build(self._patterns, ignore_case)
         for array in automaton:
             array.flags.writeable = False
-        self._classes, self._moves, self._endings = map(Table, automaton)
+        self._classes, self._moves = Table(automaton.classes), Table(automaton.moves)
+        self._endings = Table(automaton.endings)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, ignore_case: bool = False) -> Self:

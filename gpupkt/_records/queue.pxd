@@ -12,7 +12,7 @@ cdef class RowQueue:
     cdef public bint awaited  # somebody will take rows, so a file should wait for room
     cdef readonly int64_t lost
 
-    cdef bint put(self, const int64_t* words, size_t stride, const int64_t* origin, bint bounded) noexcept nogil
+    cdef bint put(self, const int64_t* words, size_t step, const int64_t* origin, bint bound) noexcept nogil
     cdef void lose(self, int64_t count) noexcept nogil
 
 

@@ -25,12 +25,12 @@ cdef class RowQueue:
         if self.lock:
             PyThread_free_lock(self.lock)
 
-    cdef bint put(self, const int64_t* words, size_t stride, const int64_t* origin, bint bounded) noexcept nogil:
+    cdef bint put(self, const int64_t* words, size_t step, const int64_t* origin, bint bound) noexcept nogil:
         """False if it is full."""
         cdef int64_t* row
         cdef size_t k
         PyThread_acquire_lock(self.lock, WAIT_LOCK)
-        cdef bint fits = self.capacity and (self.count < self.capacity or not bounded)
+        cdef bint fits = self.capacity and (self.count < self.capacity or not bound)
         if fits and self.count == self.room:
             row = <int64_t*>realloc(self.words, (2 * self.room + 256) * self.width * 8)
             fits = row != NULL
@@ -39,7 +39,7 @@ cdef class RowQueue:
         if fits:
             row = self.words + self.count * self.width
             for k in range(self.width - ORIGIN_WORDS):
-                row[k] = words[k * stride]
+                row[k] = words[k * step]
             memcpy(row + self.width - ORIGIN_WORDS, origin, 8 * ORIGIN_WORDS)
             self.count += 1
         PyThread_release_lock(self.lock)

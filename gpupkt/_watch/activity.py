@@ -33,12 +33,16 @@ def activity(now: Stats, then: Stats | None) -> Activity:
             printable(", ".join(f"{reason} {count / seconds:,.0f}" for reason, count in drops.most_common())),
         )
 
-    rows = [row(f"in {port.name}", port, then and then.inputs[n]) for n, port in enumerate(now.inputs)]
+    rows = [
+        row(f"in {port.name}", port, then.inputs[n] if then else None) for n, port in enumerate(now.inputs)
+    ]
     for n, stage in enumerate(now.stages):  # an output's row appears with its first drop
         earlier = [each for each in then.stages if each.name == stage.name] if then else []
         twins = sum(each.name == stage.name for each in now.stages[:n])
         rows.append(row(stage.name, stage, earlier[twins] if twins < len(earlier) else None, times.get(n)))
-    rows += [row(f"out {port.name}", port, then and then.outputs[n]) for n, port in enumerate(now.outputs)]
+    rows += [
+        row(f"out {port.name}", port, then.outputs[n] if then else None) for n, port in enumerate(now.outputs)
+    ]
     workers = [
         (printable(each.input), f"{fill(each):.0%}", *(f"{share:.0%}" for share in shares(each).values()))
         for each in workers_since(now, then)

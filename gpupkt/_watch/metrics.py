@@ -34,7 +34,7 @@ def serving(address: tuple[str, int], snapshot: Callable[[], Stats | None]) -> I
             return _families(stats) if (stats := snapshot()) else []
 
     registry = CollectorRegistry()
-    registry.register(Collector())  # type: ignore[arg-type]
+    registry.register(Collector())
     try:
         server, thread = start_http_server(address[1], address[0], registry)
     except (OSError, UnicodeError) as problem:

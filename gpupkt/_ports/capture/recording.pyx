@@ -23,7 +23,7 @@ cdef void* enlarged(void* block, size_t size) except NULL:
 
 
 cdef class Recording(Tape):
-    """The store is laid out as the arena is, and the notes as a batch's, so whole runs of packets are copied."""
+    """The store is laid out as the arena is, and the notes as a batch's, so that runs are copied whole."""
 
     cdef uint8_t* store
     cdef Batch notes  # `handle` has the marks, and `data` where each packet ends in the store
@@ -103,7 +103,8 @@ cdef class Recording(Tape):
                     self.notes.handle[self.at],
                 )
             else:
-                lent = self.lend_block(batch, min(<size_t>(before + limit - batch.count), self.count - self.at))
+                lent = min(<size_t>(before + limit - batch.count), self.count - self.at)
+                lent = self.lend_block(batch, lent)
             self.at += lent
         return END if self.ended and batch.count == before else batch.count - before
 
