@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 import gpupkt
 from gpupkt import _cli, _devices, _pipeline
-from support import need_dpdk, need_module
+from support import need_module
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,6 +24,7 @@ BLOCK = re.compile(r"(<!-- not run: .*? -->\n)?```(python|sh)\n((?s:.*?))```")
 HARDWARE = re.compile(
     r"iface:|roce:|ibv:|dpdk:(0000|net_(tap|af_packet|memif))|(udp|tcp)://(?!127\.0\.0\.1:6000)|^-$"
 )
+NEEDS = {"dpdk": "gpupkt.dpdk", "roce:": "gpupkt.ibverbs", "distributed": "distributed"}
 
 
 class Unplugged(BaseException):
@@ -89,9 +90,9 @@ def test_the_examples_run(page):
                 assert "built without" in str(problem), words
         if language == "python":
             code = compile(text, page.name, "exec")
-            for word, need in ("dpdk", need_dpdk), ("roce:", lambda: need_module("gpupkt.ibverbs")):
+            for word, module in NEEDS.items():
                 if word in text:
-                    need()
+                    need_module(module)
             with contextlib.suppress(Unplugged):
                 unrun or exec(code, scope)
 

@@ -155,7 +155,9 @@ def test_after_kill_9_the_capture_is_readable_and_the_next_run_starts(start, tmp
     wait_for(lambda: path.exists() and path.stat().st_size > 100_000)
     process.kill()
     process.wait()
-    listed = subprocess.run([need_program("tcpdump"), "-qnr", path], capture_output=True).stdout.splitlines()
+    listed = subprocess.run(
+        [need_program("tcpdump"), "-Z", "root", "-qnr", path], capture_output=True
+    ).stdout.splitlines()
     again = start("-m", "gpupkt", "forward", name, "null:", "--json", "-")
     assert json.loads(again.communicate()[0])["rx"]["packets"] == len(listed) > 1000
     assert start(*words, "--count", "10").wait() == 0
