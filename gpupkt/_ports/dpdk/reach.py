@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from gpupkt.dpdk._footprint import pool_bytes
 from gpupkt.dpdk._mempool import Mempool
 
-REACH = (
-    384 << 20
-)  # bytes, just below the knee in docs/performance.md; `gpupkt bench pool` finds it for a machine
+# In bytes, just below the knee in docs/performance.md. `gpupkt bench pool` finds a machine's own.
+REACH = 384 << 20
 LEAST_IN_FLIGHT = 4096  # a GPU needs large batches too
 
 
