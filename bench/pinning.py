@@ -4,18 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator
-from pathlib import Path
 
-
-def _is_second_thread(core: int) -> bool:
-    siblings = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
-    return siblings.exists() and re.split("[,-]", siblings.read_text().strip())[0] != str(core)
-
+from gpupkt._bench import cores
 
 ALL = sorted(os.sched_getaffinity(0))
-WORKERS = sorted(ALL[: len(ALL) // 2], key=_is_second_thread)
+WORKERS = sorted(ALL[: len(ALL) // 2], key=cores.is_second_thread)
 OTHERS = ALL[len(ALL) // 2 :]
 CORES = WORKERS + OTHERS  # in the order in which workers take them
 
@@ -28,15 +22,8 @@ def loop(workers: int = 1) -> str:
 LOOP = loop()
 
 
-@contextlib.contextmanager
-def on_cores(*cores: int) -> Iterator[None]:
-    """Keeps this thread, and those that it starts, on these cores."""
-    before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cores)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)
+def on_cores(*chosen: int) -> contextlib.AbstractContextManager[None]:
+    return cores.on_cores(list(chosen))
 
 
 @contextlib.contextmanager

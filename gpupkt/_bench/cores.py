@@ -24,7 +24,7 @@ class Cores(NamedTuple):
 
 def choose_cores(cell: Cell, settings: Settings) -> Cores:
     """Unless the settings list them, a core's second hardware thread is used only after every first."""
-    cores = settings.cores or sorted(sorted(os.sched_getaffinity(0)), key=_is_second_thread)
+    cores = settings.cores or sorted(sorted(os.sched_getaffinity(0)), key=is_second_thread)
     receive, needed = cell.receive_cores, cell.receive_cores + cell.send_cores
     if needed > len(cores):
         raise InputError(f"it needs {needed} cores, and may use {len(cores)}")
@@ -40,7 +40,7 @@ def _siblings(core: int) -> set[int]:
     return {core}
 
 
-def _is_second_thread(core: int) -> bool:
+def is_second_thread(core: int) -> bool:
     return core > min(_siblings(core))
 
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from gpupkt._errors import InputError
+from gpupkt._lines import LONGEST_LINE, whole_lines
 
-LONGEST_LINE = 1 << 20  # characters
 _ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|.?)", re.DOTALL)
 _LETTERS = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"\\": b"\\", b"#": b"#"}
 
@@ -24,7 +24,7 @@ def unescaped(text: str) -> bytes:
 
 
 def read_lines(pieces: Iterable[str], source: str) -> Iterator[bytes]:
-    for number, line in enumerate(_lines(pieces), 1):
+    for number, line in enumerate(whole_lines(pieces), 1):
         line = line.removeprefix("\ufeff")
         try:
             if len(line) > LONGEST_LINE:
@@ -35,13 +35,3 @@ def read_lines(pieces: Iterable[str], source: str) -> Iterator[bytes]:
                 yield unescaped(line)
         except InputError as problem:
             raise InputError(f"{source}, line {number}: {problem}") from None
-
-
-def _lines(pieces: Iterable[str]) -> Iterator[str]:
-    rest = ""
-    for piece in pieces:
-        *whole, rest = (rest + piece).split("\n")
-        yield from whole
-        if len(rest) > LONGEST_LINE:
-            break
-    yield rest

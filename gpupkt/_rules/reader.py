@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpupkt._errors import InputError
+from gpupkt._lines import LONGEST_LINE, whole_lines
 from gpupkt._rules import classbench, words
 from gpupkt._rules.axes import Box
 from gpupkt._rules.columns import Columns
 
-LONGEST_LINE = 1 << 20  # characters
 MAX_RULES = 1 << 20
 # The most spans on each axis, in a Box's order. The search's memory is in proportion to them.
 MAX_SPANS = dict.fromkeys(
@@ -41,7 +41,7 @@ class Reader:
         self.default: str | None = None
         self._columns: Columns | None = None
         self._spans = dict.fromkeys(MAX_SPANS, 0)
-        for number, line in enumerate(_lines(pieces), 1):
+        for number, line in enumerate(whole_lines(pieces), 1):
             try:
                 self._read(line, number)
             except ValueError as problem:
@@ -97,14 +97,3 @@ class Reader:
                 raise ValueError(f"the table is full: it holds {most:,} {axis} ranges")
         self.rules.append(Rule(number, action, " ".join(line.split())))
         self.boxes.append(box)
-
-
-def _lines(pieces: Iterable[str]) -> Iterator[str]:
-    """Whole lines. One that is too long is given as soon as that is clear."""
-    unfinished = ""
-    for piece in pieces:
-        *whole, unfinished = (unfinished + piece).split("\n")
-        yield from whole
-        if len(unfinished) > LONGEST_LINE:
-            break
-    yield unfinished
