@@ -29,13 +29,14 @@ REQUIREMENTS := import sys, tomllib; \
 	base = file["build-system"]["requires"] + file["project"]["dependencies"]; \
 	print(*{"base": base, **file["project"]["optional-dependencies"]}[sys.argv[1]], sep="\n")
 
-.PHONY: help build develop demo test test-gpu test-rdma test-install fuzz lint cuda clean
+.PHONY: help build develop demo test test-all test-gpu test-rdma test-install fuzz lint cuda clean
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo      route made-up traffic and print the report'
 	@echo 'make test      run the tests; those that lack a GPU, a program or data skip'
-	@echo 'make test-gpu  run the tests, and fail without a GPU (CUDA=cuda12 for an older driver)'
+	@echo 'make test-all  run those marked slow too'
+	@echo 'make test-gpu  run them all, and fail without a GPU (CUDA=cuda12 for an older driver)'
 	@echo 'make test-rdma run tests/guest in a virtual machine with Soft-RoCE and PCI NICs'
 	@echo 'make test-install  install a wheel and from git, with and without DPDK, and run the demo'
 	@echo 'make fuzz      run the native parsers under AddressSanitizer for FUZZ_SECONDS ($(FUZZ_SECONDS))'
@@ -55,6 +56,9 @@ demo: build
 	$(PYTHON) -m gpupkt demo
 
 test: $(call needs,test) build
+	$(PYTHON) -m pytest -m 'not slow' $(PYTEST_FLAGS)
+
+test-all: $(call needs,test) build
 	$(PYTHON) -m pytest $(PYTEST_FLAGS)
 
 test-gpu: $(call needs,test) cuda build

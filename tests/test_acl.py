@@ -136,6 +136,7 @@ def check_random_rules(count, device):
     assert len(set(expected)) > min(count, 20) / 2
 
 
+@pytest.mark.slow
 def test_many_crossing_rules_take_bounded_memory(compiled_device):
     """Half name a source and half a destination, which gives a decision tree the product of the two."""
     rng, count = np.random.default_rng(5), 40_000

@@ -39,6 +39,11 @@ def test_a_hit_needs_no_numba_and_a_change_misses(run, tmp_path):
     assert run() == "{'a': 24} False"
     assert run(size=1000) == "{'a': 1019} False"  # a table's size and contents are not compiled in
     assert run(limit=3) == "{'a': 34} True"
+
+
+@pytest.mark.slow
+def test_a_changed_helper_or_name_misses_and_so_does_a_damaged_file(run, tmp_path):
+    assert run() == "{'a': 24} True"
     assert run(op="-") == "{'a': 12} True"
     assert run(name="b") == "{'b': 24} True"
     for stored in (tmp_path / "cache").iterdir():

@@ -98,19 +98,32 @@ def check_cubins(cubins, count, capability):
         assert 10 * capability[0] + capability[1] in (flags & 255, flags >> 8 & 255)
 
 
-@pytest.mark.parametrize("name", ["router", "gateway", "firewall", "view", "stateful"])
-def test_kernels_compile(compiler, name):
+HOPPER = (9, 0)
+OTHERS = [each for each in CAPABILITIES if each != HOPPER]
+
+
+@pytest.mark.parametrize(
+    ("name", "capabilities"),
+    [
+        *((name, [HOPPER]) for name in ("router", "gateway", "firewall", "stateful")),
+        pytest.param("view", [HOPPER], marks=pytest.mark.slow),
+        pytest.param("router", OTHERS, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_kernels_compile(compiler, name, capabilities):
     program, layout = packet_program(name)
-    for capability in CAPABILITIES if name == "router" else [(9, 0)]:
+    for capability in capabilities:
         check_cubins(program.cuda_code(layout, capability), 1, capability)
 
 
-def test_stream_kernels_compile(compiler):
+@pytest.mark.parametrize("capabilities", [[HOPPER], pytest.param(OTHERS, marks=pytest.mark.slow)], ids=str)
+def test_stream_kernels_compile(compiler, capabilities):
     field = gpupkt.Field(3, 20)
     reorder = Reorder(field, payload_offset=8, payload_size=8192, packets=4, dtype="ci4", convert="f2")
     for stage in reorder, WholePackets():
         program = Program([stage.build(gpupkt.Setup((), ()))], fused=True, copying=stage._copying)
-        for capability in CAPABILITIES:
+        for capability in capabilities:
             cubins = [*program.cuda_code(DPDK_22_11, capability), program.gather_code(DPDK_22_11, capability)]
             check_cubins(cubins, 2, capability)
 

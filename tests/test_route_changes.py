@@ -201,7 +201,7 @@ def as_ipv6(pkt):
     pkt.set_u64(46, last)
 
 
-@pytest.mark.parametrize("network", ["10.1.2.0/24", "2001:db8::/120"])
+@pytest.mark.parametrize("network", ["10.1.2.0/24", pytest.param("2001:db8::/120", marks=pytest.mark.slow)])
 def test_packets_take_the_old_route_or_the_new_while_routes_change(device, network):
     """The MAC's last byte must be the destination's, or 255 from the default. The byte before is a round."""
     network = ip_network(network)

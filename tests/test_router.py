@@ -366,6 +366,7 @@ print(pipeline.run())           # a row a stage: packets, Mpps, Gb/s, drops by r
 """
 
 
+@pytest.mark.slow
 def test_the_first_example_runs_as_written(tmp_path):
     (tmp_path / "example.py").write_text(EXAMPLE)
     (tmp_path / "routes.txt").write_text("10.0.0.0/8 via 192.0.2.1 dev 0\n2001:db8::/32\n")

@@ -40,6 +40,7 @@ def test_trace(device):
     assert (report.tx.packets, report.dropped) == (100, 300)
 
 
+@pytest.mark.slow
 def test_tracing_shared_mbufs(dpdk, compiled_device):
     pool = dpdk.Mempool(10)
     with dpdk.Ring("in") as ring, pool.alloc(PACKETS[0]) as original:
