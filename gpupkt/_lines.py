@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-LONGEST_LINE = 1 << 20  # characters
+LONGEST_LINE = 1 << 20  # characters; it bounds the memory that a file with no line ends can take
 
 
 def whole_lines(pieces: Iterable[str]) -> Iterator[str]:

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterable, Iterator
 
 from gpupkt._errors import InputError, suggest
+from gpupkt._lines import LONGEST_LINE
 from gpupkt._routes import words
 from gpupkt._routes.columns import Columns
 from gpupkt._routes.reader import LineReader
 from gpupkt._routes.records import Routes
 
-LONGEST_LINE = 1 << 20  # characters; it bounds the memory that a file with no line ends can take
 _MOST_TITLES = 10
 
 _BEGINS_ROUTE = re.compile(r"\s*R?(\d+\.\d|[0-9a-f]{0,4}:[0-9a-f]{0,4}:)", re.IGNORECASE)
