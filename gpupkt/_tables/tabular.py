@@ -171,7 +171,7 @@ class Tabular:
     ) -> NDArray[Any]:
         if not isinstance(kind, str):
             labels: NDArray[Any] = np.array([*map(quote, kind), ""], object)  # -1 stands for none
-            return labels[np.where(missing, -1, values)]
+            return labels[np.where(missing, -1, values.astype(np.int64))]
         if kind not in address_text.KINDS:
             return values
         distinct, places = np.unique(values, return_inverse=True)

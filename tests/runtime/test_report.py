@@ -129,8 +129,7 @@ def spinning(name, rounds):
         value = pkt.u32(42)
         for _ in range(rounds):
             value = (value * value + 12345) % 1_000_003
-        if value == 1_000_003:
-            pkt.drop("never")
+        pkt.set_u32(42, value)
 
     return gpupkt.stage(spin, name=name)
 

@@ -87,11 +87,11 @@ def test_a_table_is_not_written_in_two_memories_at_once(gpu):
     def count(pkt):
         seen.add(0, 1)
 
-    with gpupkt.Pipeline("gen:", [count], device=gpu):
+    with gpupkt.Pipeline("gen:", [count], device=gpu) as pipeline:
         with pytest.raises(gpupkt.InputError, match="another device"):
             gpupkt.Pipeline("gen:", [count], device="cpu").start()
-        with pytest.raises(gpupkt.RunError, match="only stages"):
-            seen.add(0, 1)
+        seen.add(0, 1000)
+    assert seen[0] == 1000 + pipeline.wait().rx.packets
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,13 @@ def make_gpu_intrinsics(target: Target) -> dict[str, Any]:
     def active_lanes(typing: Any) -> Any:
         return INT(), instruction("activemask.b32 $0;", pure=False)
 
+    def lanes_with(typing: Any, number: Any) -> Any:
+        def emit(builder: Any, number: Any) -> Any:
+            text = "{ .reg .b32 active; activemask.b32 active; match.any.sync.b64 $0, $1, active; }"
+            return builder.zext(ptx(builder, I32, text, "=r,l", number), I64)
+
+        return INT(INT), value(emit)
+
     def bit_count(typing: Any, lanes: Any) -> Any:
         return INT(INT), instruction("popc.b32 $0, $1;")
 
@@ -187,5 +194,5 @@ def make_gpu_intrinsics(target: Target) -> dict[str, Any]:
     typers: list[Any] = [thread_index, block_index, clock_ns, float_bits, multiply_bits, half_bits]
     typers += [sync_warp, sync_lanes, active_lanes, bit_count, nth_lane, shuffle, shuffle_among]
     typers += [load_chunk, store_chunk, store_tile, acquire, read_host, publish, exchange, set_low_bit]
-    typers += [ballot, sleep, load_relaxed, swap]
+    typers += [ballot, sleep, load_relaxed, swap, lanes_with]
     return {typer.__name__: target.extending.intrinsic(typer) for typer in typers}

@@ -21,6 +21,11 @@ def active_lanes() -> int:
     raise NotImplementedError
 
 
+def lanes_with(value: int) -> int:
+    """Those of the active lanes that have the same value as this one."""
+    raise NotImplementedError
+
+
 def bit_count(lanes: int) -> int:
     raise NotImplementedError
 

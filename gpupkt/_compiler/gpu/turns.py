@@ -10,9 +10,9 @@ from __future__ import annotations
 
 from gpupkt._compiler.gpu.primitives import (
     acquire,
-    active_lanes,
     ballot,
     bit_count,
+    lanes_with,
     load_relaxed,
     sleep,
     swap,
@@ -93,6 +93,11 @@ def open_section(flags: int) -> None:
         begin_alone()
 
 
+def companions() -> int:
+    """The lanes that are here now, and in the same section. Those of another can be at the same code."""
+    return lanes_with(get_turn(BATCH))
+
+
 def is_leader(lanes: int) -> bool:
     return lanes & (1 << thread_index() % WARP) - 1 == 0
 
@@ -102,7 +107,7 @@ def own_word(array: int) -> int:
 
 
 def close_section() -> None:
-    phase, lanes, batch = get_turn(PHASE), active_lanes(), get_turn(BATCH)
+    phase, lanes, batch = get_turn(PHASE), companions(), get_turn(BATCH)
     absent, alone = ballot(lanes, phase < QUEUED), ballot(lanes, phase == ALONE)
     wrote = ballot(lanes, phase >= WROTE)
     sync_lanes(lanes)
@@ -166,7 +171,7 @@ def queue_up(key: int, found: int) -> tuple[int, int]:
     base = (get_turn(NUMBER) + 1) * MAX_ORDERED_BATCH  # a link below this is an earlier batch's
     store(section + NODES + 16 * index, 8, key)
     store(section + NODES + 16 * index + 8, 8, swap(head, base + index))
-    lanes = active_lanes()
+    lanes = companions()
     counts = bit_count(ballot(lanes, found == VACANT)) << 3 * COUNT_BITS | bit_count(lanes)
     counts |= bit_count(ballot(lanes, found == PRESENT)) << 2 * COUNT_BITS
     counts |= bit_count(ballot(lanes, MISSING <= found <= REFUSED)) << COUNT_BITS
