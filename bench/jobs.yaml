@@ -10,24 +10,30 @@ matrix:
     device: [cuda, cpu, auto]
     workload: [route, flows, match]
     payload: imix
-    receive_cores: [1, 2, 8]
+    receive_cores: [1, 16]
+  - name: one capture on more and more cores
+    backend: capture
+    device: cpu
+    workload: [route, match]
+    payload: imix
+    receive_cores: [2, 8]
   - name: one capture of short packets
     backend: capture
     device: [cuda, cpu, auto]
     workload: route
-    receive_cores: [1, 2, 8]
+    receive_cores: [1, 16]
   - name: a preloaded capture
     backend: preloaded
     device: [cuda, cpu, auto]
     workload: route
     receive_cores: [1, 4]
-  - name: payloads
-    backend: preloaded
+  - name: payloads in mbufs, which are written back
+    send_cores: 0
     device: [cuda, cpu, auto]
     workload: [xor, checksums, hash]
     payload: 1514
   - name: ESP
-    backend: preloaded
+    backend: [preloaded, dpdk_pcap]
     device: [cuda, cpu, auto]
     workload: esp
     payload: 1414

@@ -28,9 +28,11 @@ def why_no_gpu():
 
 
 @pytest.fixture
-def gpu():
+def gpu(monkeypatch):
+    """Even a live input's few packets go to it, or they would test only the core."""
     if why := why_no_gpu():
         (pytest.fail if os.environ.get("GPUPKT_REQUIRE_GPU") else pytest.skip)(why)
+    monkeypatch.setattr("gpupkt._runtime.devices.cuda.CudaDevice.spares_launches", False)
     return "cuda"
 
 
@@ -56,7 +58,8 @@ def share(monkeypatch):
     """`share(workers, chunk)` makes even a tiny capture be read as a large one is on so many cores."""
 
     def share(workers, chunk):
-        monkeypatch.setattr("gpupkt._ports.capture.reading.CHUNK", chunk)
+        for device in "base.ComputeDevice", "cuda.CudaDevice":
+            monkeypatch.setattr(f"gpupkt._runtime.devices.{device}.chunk_bytes", lambda self: chunk)
         monkeypatch.setattr("gpupkt._ports.capture.reading.BYTES_A_WORKER", 1)
         monkeypatch.setattr("gpupkt._ports.capture.reading.usable_cores", lambda: workers)
 

@@ -6,7 +6,8 @@ import contextlib
 import dataclasses
 import os
 import struct
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable
 
 import numpy as np
 
@@ -22,18 +23,40 @@ from gpupkt._util.report import Report
 PCAP_HEADER = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 1 << 18, 1)
 
 
-class Job:
-    """`heartbeat` is called now and then while all is well."""
+class Capture:
+    """Some laps of a cell's traffic. It lies in memory, as a cached file does, and cannot be left behind."""
 
-    def __init__(
-        self, link: JobLink, workload: Workload, traffic: FrameSet, heartbeat: Callable[[], None]
-    ) -> None:
-        self._link, self._workload, self._traffic, self._heartbeat = link, workload, traffic, heartbeat
-        self._cores = choose_cores(link.cell, link.settings)
+    def __init__(self, traffic: FrameSet) -> None:
         self._lap = b"".join(
             struct.pack("<IIII", 0, 0, length, length) + row[:length].tobytes()
             for row, length in zip(traffic.rows, traffic.lengths.tolist(), strict=True)
         )
+        self._fd, self.laps = os.memfd_create("capture"), 0
+        weakref.finalize(self, os.close, self._fd)
+        os.write(self._fd, PCAP_HEADER)
+        self.path = f"/proc/self/fd/{self._fd}"
+
+    def resize(self, size: int) -> None:
+        """To as many laps as fit, and at least one."""
+        had, self.laps = self.laps, max(size // len(self._lap), 1)
+        os.ftruncate(self._fd, len(PCAP_HEADER) + min(had, self.laps) * len(self._lap))
+        with open(self.path, "ab") as file:
+            file.writelines([self._lap] * (self.laps - had))
+
+
+class Job:
+    """Cells with the same traffic share a `capture`. `heartbeat` is called now and then while all is well."""
+
+    def __init__(
+        self,
+        link: JobLink,
+        workload: Workload,
+        traffic: FrameSet,
+        capture: Capture,
+        heartbeat: Callable[[], None],
+    ) -> None:
+        self._link, self._workload, self._traffic, self._heartbeat = link, workload, traffic, heartbeat
+        self._cores, self._capture = choose_cores(link.cell, link.settings), capture
 
     def run(self) -> CellResult:
         link = self._link
@@ -60,9 +83,9 @@ class Job:
     def _check_one_lap(self) -> int:
         """The timed runs keep no packets, so this one sends the same stages' to memory."""
         traffic, out = self._traffic, Collector()
-        with self._capture(1) as path:
-            source = self._link.once(path, len(traffic))
-            self._checked_run(self._link.pipeline([source], self._workload.stages, out), None)
+        (lap := Capture(traffic)).resize(0)
+        source = self._link.once(lap.path, len(traffic))
+        self._checked_run(self._link.pipeline([source], self._workload.stages, out), None)
         if len(out.packets) != len(traffic):
             raise WrongOutput(f"{len(out.packets):,} packets came out of {len(traffic):,}")
         index = np.arange(len(traffic))
@@ -72,10 +95,11 @@ class Job:
     def _timed_runs(self) -> tuple[list[Report], str]:
         """Those after the warm-up, and what was checked in each."""
         link, settings, cores = self._link, self._link.settings, self._cores
-        laps = 1 if link.loops else max(settings.capture_bytes // len(self._lap), 1)
+        self._capture.resize(0 if link.loops else settings.capture_size(link.cell))
+        path, laps = self._capture.path, self._capture.laps
         lengths = [settings.warm_up, *[settings.seconds] * settings.repeats]
         given = contextlib.nullcontext() if link.loops else on_cores(cores.receive)  # as taskset would
-        with self._capture(laps) as path, given:
+        with given:
             inputs = link.inputs(path, len(self._traffic), cores.receive)
             pipeline = link.pipeline(inputs, self._workload.stages, link.output())
             runs = [self._checked_run(pipeline, each if link.loops else None) for each in lengths]
@@ -93,11 +117,3 @@ class Job:
             raise WrongOutput(", ".join(f"{n:,} were dropped as {why}" for why, n in report.drops.items()))
         offered: Numbers = np.sum([self._traffic.offered(each.packets) for each in report.inputs], axis=0)
         return report, self._workload.check(self._traffic, offered, report)
-
-    @contextlib.contextmanager
-    def _capture(self, laps: int) -> Iterator[str]:
-        """Its path. It lies in memory, as a cached file does, and a process that is killed leaves none."""
-        with open(os.memfd_create("capture"), "wb") as file:
-            file.writelines([PCAP_HEADER, *[self._lap] * laps])
-            file.flush()
-            yield f"/proc/self/fd/{file.fileno()}"

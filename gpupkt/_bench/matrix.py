@@ -21,6 +21,7 @@ Payload = int | Literal["imix"]
 STREAMS = ("reorder", "fft", "gemm", "unpack10", "unpack2", "pfb10", "pfb2")
 JOBS = ("capture", "preloaded", "dpdk_pcap")
 MOST_CIRCLING_BYTES = 128 << 20
+CAPTURE_BYTES_A_CORE = 272 << 20  # so that `auto` takes even one core's for a large job
 MOST_SENDER_BYTES = 8 << 20
 
 
@@ -113,7 +114,7 @@ class Settings:
     patience: float = 10.0
     time_limit: float | None = None
     circling: int = 32768
-    capture_bytes: int = 1 << 30
+    capture_bytes: int | None = None
     route_updates: float = 10_000
     routes: Path | None = None
     rules: Path | None = None
@@ -123,9 +124,14 @@ class Settings:
     def cable(self, cell: Cell) -> Cable | None:
         return None if not cell.senders else self.ports.get("dpdk" if cell.on_dpdk else cell.backend)
 
+    def capture_size(self, cell: Cell) -> int:
+        return self.capture_bytes or CAPTURE_BYTES_A_CORE * cell.receive_cores
+
     def distinct_packets(self, cell: Cell) -> int:
         """A power of two, or where mbufs circle, a power of two for each queue."""
         size = max(cell.sizes) - BODY_AT * cell.is_stream
+        if cell.backend == "dpdk_pcap":  # few, so that the driver finds its own copy of them in the cache
+            return 2048
         if not cell.circles:
             return _power_of_two(min(32768, max(MOST_SENDER_BYTES // size, 2)))
         wanted = self.circling * (2 if cell.is_stream else 1)

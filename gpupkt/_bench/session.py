@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpupkt._bench.cores import choose_cores
-from gpupkt._bench.job import Job
+from gpupkt._bench.job import Capture, Job
 from gpupkt._bench.links import BaseLink, link_for
 from gpupkt._bench.links.jobs import JobLink
 from gpupkt._bench.matrix import JOBS, Cell, Settings
@@ -104,6 +104,7 @@ class Session:
         self._prefixes: dict[int, PrefixOracle] = {}
         self._receivers: dict[object, Receiver] = {}
         self._traffic: tuple[object, FrameSet] | None = None
+        self._capture: Capture | None = None  # of that traffic
 
     def prefixes(self, version: int = 4) -> PrefixOracle:
         if version not in self._prefixes:
@@ -159,10 +160,12 @@ class Session:
         count = self.settings.distinct_packets(cell)
         key = "stream" if cell.is_stream else cell.workload, count, cell.sizes, cell.hot_flow
         if not self._traffic or self._traffic[0] != key:
-            self._traffic = key, receiver.workload.traffic(count, cell.sizes)
+            self._traffic, self._capture = (key, receiver.workload.traffic(count, cell.sizes)), None
         traffic = self._traffic[1]
         if isinstance(link, JobLink):
-            return Job(link, receiver.workload, traffic, self._heartbeat).run()
+            self._capture = self._capture or Capture(traffic)
+            return Job(link, receiver.workload, traffic, self._capture, self._heartbeat).run()
+        self._capture = None
 
         def run(pps: float | None) -> CellResult:
             self._heartbeat()

@@ -16,8 +16,9 @@ from gpupkt._compiler.cache import cached
 from gpupkt._compiler.cpu.burst import make_burst
 from gpupkt._compiler.cpu.relocation import Code, Links, pack, relocate
 from gpupkt._compiler.dispatch import Group, Step, chain, make_branching, make_step, with_sections
-from gpupkt._compiler.gpu.kernel import make_kernel
+from gpupkt._compiler.gpu.kernel import make_kernel, make_unstaged
 from gpupkt._compiler.gpu.payload_copy import CopyLaunch, make_payload_copy
+from gpupkt._compiler.gpu.stage_times import make_timed
 from gpupkt._compiler.program import Program
 from gpupkt._compiler.progress import progress
 from gpupkt._packet import Packet
@@ -104,8 +105,14 @@ def cuda_code(
             from gpupkt._compiler.gpu import target as cuda
 
             with cuda.compiling_for(capability):
-                steps = with_sections(_steps(program, _linked(program, cuda.target()), group), settings)
-                return cuda.compile_kernel(make_kernel(steps, settings), Launch, capability)
+                steps = _steps(program, _linked(program, cuda.target()), group, wrap=wrap)
+                kernel = make_kernel(with_sections(steps, settings), settings, group)
+                return cuda.compile_kernel(kernel, Launch, capability)
+
+        def wrap(step: Step, index: int) -> Step:
+            if program.copying and index == program.stages - 1:
+                step = make_unstaged(step)
+            return make_timed(step, index) if len(group) > 1 else step
 
         stages = fingerprint([program.effects.roots[index] for index in group], program.effects.names.values)
         ways = tuple((each.branches, each.skips) for each in program.positions[group.start : group.stop])
@@ -137,12 +144,16 @@ def _work(program: Program, group: range, device: str) -> str:
 
 
 def _steps(
-    program: Program, stages: Sequence[Step], group: range, again: Step = locate_by_call
+    program: Program,
+    stages: Sequence[Step],
+    group: range,
+    again: Step = locate_by_call,
+    wrap: Callable[[Step, int], Step] = lambda step, index: step,
 ) -> list[Step]:
     """`again` finds the layers for all but the first."""
 
     def step(index: int, position: Position) -> Step:
-        plain = make_step(stages[index], index, locate if index == group.start else again)
+        plain = wrap(make_step(stages[index], index, locate if index == group.start else again), index)
         return make_branching(plain, index, position.skips) if position.branches else plain
 
     return [step(index, program.positions[index]) for index in group]
@@ -196,7 +207,7 @@ def _settings(program: Program, group: range, layout: MbufLayout | None, values:
             for each in program.sections_in(group)
         ),
         keeps_order=first and bool(program.plan.sections),
-        writes_tables=bool(program.written_by(group) or program.sections_in(group)),
+        writes_tables=program.has_state(group),
         skippable=len(group) * any(program.positions[index].branches for index in group),
     )
 

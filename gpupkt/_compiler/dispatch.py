@@ -145,7 +145,7 @@ def make_extras(steps: Step, group: Group) -> Callable[[Packet, Launch, int], No
     def with_extras(pkt: Packet, launch: Launch, i: int) -> None:
         headroom, row, length, data = launch.headroom + 8 * i, 8 * launch.capacity, pkt._length, pkt._data
         if resizes and described and launch.headroom:
-            pkt._floor, pkt._ceiling = load(headroom, 8), load(headroom + row, 8)
+            open_room(pkt, launch, i)
         if copies and launch.headroom:
             pkt._spare, pkt._spare_end = load(headroom + 2 * row, 8), load(headroom + 3 * row, 8)
         if emits and launch.records:
@@ -227,6 +227,11 @@ def open_described(pkt: Packet, launch: Launch, i: int) -> None:
     pkt._time = load(launch.time + 8 * i, 8)
     pkt._link_type = load(launch.link_type + 2 * i, 2)
     pkt._direction = load(launch.handle + 8 * i, 8) >> DIRECTION_SHIFT & 3
+
+
+def open_room(pkt: Packet, launch: Launch, i: int) -> None:
+    floor = launch.headroom + 8 * i
+    pkt._floor, pkt._ceiling = load(floor, 8), load(floor + 8 * launch.capacity, 8)
 
 
 def is_registered(regions: int, address: int, size: int) -> bool:

@@ -84,6 +84,8 @@ class Program:
         self.effects.follow(self.plan)
         self._refuse_overlaps()
         self.core = self._core_stages(fused) if on_gpu else range(0)
+        # Any batch can go to any device.
+        self.is_stateless = not (self.has_state(range(self.stages)) or self.records or self.calls or copying)
         before, after = range(self.core.start), range(self.core.stop, self.stages)
         parts = [before, self.core, after] if fused else [*self.apart(before), self.core, *self.apart(after)]
         edges = {edge for group in self.calls for edge in (group.start, group.stop)}
@@ -122,6 +124,9 @@ class Program:
     def written_by(self, stages: range) -> set[int]:
         """The slots of the tables that these stages use, and that any stage writes."""
         return {slot for slot in self.slots_of(stages) if self.plan.tables[slot].written}
+
+    def has_state(self, group: range) -> bool:
+        return bool(self.written_by(group) or self.sections_in(group))
 
     @property
     def is_in_order(self) -> bool:

@@ -97,6 +97,11 @@ class Gpu:
     def free_bytes(self) -> int:
         return self.create("cuMemGetInfo_v2", ctypes.byref(ctypes.c_size_t()))
 
+    def total_bytes(self) -> int:
+        total = ctypes.c_size_t()
+        self.create("cuMemGetInfo_v2", ctypes.byref(total))
+        return total.value
+
     def create_stream(self) -> int:
         return self.create("cuStreamCreate", STREAM_NON_BLOCKING)
 

@@ -3,27 +3,20 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupkt._cuda.batch_order import BatchOrder
+from gpupkt._cuda.core_runner import CoreRunner
 from gpupkt._cuda.launcher import Launcher
 from gpupkt._cuda.mbuf_prefetcher import MbufPrefetcher
-from gpupkt._cuda.placement import Placement
 from gpupkt._cuda.update_ring import UpdateRing
 from gpupkt._engine.batch import BatchStorage
 from gpupkt._engine.executor import Executor
-from gpupkt._engine.turnstile import Claim
-
-class BatchOrder:
-    packets_on_core: int
-    def __init__(
-        self,
-        workers: int,
-        slots: int,
-        groups: int,
-        claim: Claim,
-        core_group: int,
-        placement: Placement | None,
-    ) -> None: ...
+from gpupkt._engine.headroom import Headroom
+from gpupkt._engine.order import OrderedSource
 
 class CudaExecutor(Executor):
+    core: CoreRunner | None
+    headroom: Headroom | None
+    launcher: Launcher
     def __init__(
         self,
         batches: list[BatchStorage],
@@ -34,12 +27,7 @@ class CudaExecutor(Executor):
         grow: Callable[[], bool],
         prefetcher: MbufPrefetcher | None,
         updates: UpdateRing | None,
+        staging_bytes: int,
     ) -> None: ...
-    def keep_order(
-        self,
-        order: BatchOrder,
-        worker: int,
-        batch_size: int,
-        core: Executor | None,
-        core_spans: list[tuple[int, int]],
-    ) -> None: ...
+    def keep_order(self, order: BatchOrder, worker: int, batch_size: int) -> None: ...
+    def take_turns(self, source: OrderedSource, stages: list[list[int]]) -> None: ...

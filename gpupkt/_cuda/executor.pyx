@@ -1,65 +1,50 @@
 """The executor that runs stages as CUDA kernels."""
 
-cimport cython
 from libc.stdint cimport INT64_MIN, int64_t
 
 import numpy as np
 
+from gpupkt._cuda.batch_order cimport BatchOrder
+from gpupkt._cuda.core_runner cimport CoreRunner
 from gpupkt._cuda.launcher cimport Launcher, Timer
 from gpupkt._cuda.mbuf_prefetcher cimport MbufPrefetcher
-from gpupkt._cuda.placement cimport Placement
 from gpupkt._cuda.update_ring cimport UpdateRing
 from gpupkt._engine.batch cimport Batch, has_times
-from gpupkt._engine.clock cimport monotonic_ns
 from gpupkt._engine.executor cimport Executor
-from gpupkt._engine.turnstile cimport Claim
+from gpupkt._engine.headroom cimport Headroom
+from gpupkt._engine.order cimport FIRST_STAGE, OrderedSource
 
-from gpupkt._packet.abi import LAUNCH_WORD
+from gpupkt._packet.abi import LAUNCH_WORD, SAMPLED_WARPS
+from gpupkt._packet.access import LINE
 
 cdef int DESCRIBED = LAUNCH_WORD.described, UPDATED = LAUNCH_WORD.updated
 cdef int BATCH = LAUNCH_WORD.batch, HORIZON = LAUNCH_WORD.horizon
-cdef int OPENING = LAUNCH_WORD.opening
+cdef int OPENING = LAUNCH_WORD.opening, READ_ONLY = LAUNCH_WORD.read_only
+cdef int STAGING_SIZE = LAUNCH_WORD.staging_size, SAMPLED = LAUNCH_WORD.sampled
 cdef int TURNS = LAUNCH_WORD.turns, NEXT_TURNS = LAUNCH_WORD.next_turns
+cdef int64_t LINE_BYTES = LINE, ONE_WARP_IN = SAMPLED_WARPS
+
+cdef enum:  # those whose stages are timed
+    FIRST_LAUNCHES = 64
+    ONE_LAUNCH_IN = 17  # a prime, so that every group and every warp has its turn
 
 
 cdef struct Progress:
     int timed, launched  # groups
     int described
     bint resume
+    bint is_small  # so the core runs it, and no launch is made
     int64_t growths  # as its launch saw them
 
 
-cdef class BatchOrder:
-    """Puts the batches of all a run's workers in one order, for its sections' turns.
+cdef class CudaExecutor(Executor):
+    """Launches a kernel for each group, each slot on a stream of its own.
 
-    Groups from `core_group` on may run on the workers' cores, while the claim says so; see `placement`.
+    Each slot has `staging_bytes` at its `Launch.staging`.
     """
 
-    cdef cython.pythread_type_lock lock
-    cdef Claim claim
-    cdef Placement placement
-    cdef int core_group
-    cdef int64_t[::1] launches  # by group
-    cdef int64_t[:, ::1] latest  # by worker and slot: the latest time of a batch that is in flight
-    cdef readonly int64_t packets_on_core
-
-    def __init__(self, int workers, int slots, int groups, Claim claim, int core_group, Placement placement):
-        self.claim, self.core_group, self.placement = claim, core_group, placement
-        self.launches = np.zeros(groups, np.int64)
-        self.latest = np.full((workers, slots), INT64_MIN, np.int64)
-
-    cdef int64_t horizon(self) noexcept nogil:
-        cdef int64_t latest = INT64_MIN
-        cdef int k
-        for k in range(self.latest.shape[0] * self.latest.shape[1]):
-            latest = max(latest, (&self.latest[0, 0])[k])
-        return latest
-
-
-cdef class CudaExecutor(Executor):
-    """Launches a kernel for each group, each slot on a stream of its own."""
-
-    cdef Launcher launcher
+    cdef readonly Launcher launcher
+    cdef public Headroom headroom  # if that may leave it to copy the packets; or None
     cdef object grow
     cdef int64_t growths, updated
     cdef object owned_progress
@@ -70,51 +55,71 @@ cdef class CudaExecutor(Executor):
     cdef int64_t[:, :, :, ::1] clocks  # by slot, group and warp: when it began and ended
     cdef int64_t[::1] busy_until
     cdef BatchOrder order
-    cdef Executor core
-    cdef int[:, ::1] core_spans
+    cdef public CoreRunner core  # or None
+    cdef OrderedSource shared  # its source, if other workers share that input; or None
+    cdef int[:, ::1] turns  # by group: the stages whose turns it takes, and then -1
     cdef int worker, batch_size
-    cdef int64_t openings
+    cdef int64_t openings, launches, staging_bytes
 
     def __init__(
         self, list batches, arguments, Launcher launcher, list kernels, clocks, grow,
-        MbufPrefetcher prefetcher, UpdateRing updates,
+        MbufPrefetcher prefetcher, UpdateRing updates, int64_t staging_bytes,
     ):
         super().__init__(batches, arguments)
-        self.prefetcher, self.updates = prefetcher, updates
+        self.prefetcher, self.updates, self.staging_bytes = prefetcher, updates, staging_bytes
         self.owned_progress = np.zeros(len(batches) * sizeof(Progress), np.uint8)
         self.progress = <Progress*><size_t>self.owned_progress.ctypes.data
         self.launcher, self.grow, self.clocks = launcher, grow, clocks
         self.kernels = np.array(kernels, np.uintp)
         self.busy_until = np.zeros(self.groups, np.int64)
 
-    def keep_order(self, BatchOrder order, int worker, int batch_size, Executor core, core_spans):
-        """For each group, `core_spans` has the first and the end of `core`'s own for it, or zeros."""
-        self.core_spans = np.array(core_spans, np.intc)
-        self.order, self.worker, self.batch_size, self.core = order, worker, batch_size, core
+    def keep_order(self, BatchOrder order, int worker, int batch_size):
+        self.order, self.worker, self.batch_size = order, worker, batch_size
+
+    def take_turns(self, OrderedSource source, list stages):
+        """For each group, `stages` has those whose turns it must hold for its launch."""
+        width = max(map(len, stages)) + 1
+        self.shared = source
+        self.turns = np.array([each + [-1] * (width - len(each)) for each in stages], np.intc)
 
     cdef bint starts_on_core(self) noexcept nogil:
         return self.order is not None and self.order.core_group == 0 and self.order.claim.on_core
 
     cdef int launch(self, int slot, Batch* batch, bint resume) except -1 nogil:
         cdef int described = 0
-        if not (resume or self.prefetcher is None):
+        cdef bint is_small = self.order is None and self.core is not None and self.core.is_quicker(batch)
+        if not (resume or is_small or self.prefetcher is None):
             described = self.prefetcher.describe(batch)
-        self.progress[slot] = Progress(self.first, self.first, described, resume, self.growths)
+        self.progress[slot] = Progress(self.first, self.first, described, resume, is_small, self.growths)
         return self.proceed(slot, batch)
+
+    cdef bint is_for_core(self, int slot, int group) noexcept nogil:
+        if self.order is None:
+            return self.progress[slot].is_small
+        return self.core is not None and self.core.has(group) and self.order.claim.on_core
+
+    cdef bint must_copy(self, int slot, int group) noexcept nogil:
+        return self.headroom is not None and group == self.groups - 1 and self.headroom.unmoved[slot]
 
     cdef int proceed(self, int slot, Batch* batch) except -1 nogil:
         """Goes through the groups until the core would have to wait for a kernel."""
         cdef Progress* at = self.progress + slot
+        cdef int group
         while at.launched < self.end:
-            if self.order is None:
-                self.launch_kernel(slot, at.launched, batch)
-            elif not self.core_spans[at.launched, 1] or not self.order.claim.on_core:
-                self.launch_in_order(slot, at.launched, batch)
-            elif at.timed < at.launched:
-                break
-            else:
-                self.run_on_core(slot, at.launched, batch)
+            group = at.launched
+            if self.is_for_core(slot, group):
+                if at.timed < group:
+                    break
+                if self.must_copy(slot, group):
+                    self.headroom.move(slot, batch)
+                self.note_time(group, batch, self.core.run(slot, group, batch, at.resume or group > 0), True)
                 at.timed += 1
+            elif self.order is None:
+                self.launch_kernel(slot, group, batch)
+            elif self.shared is None:
+                self.launch_in_order(slot, group, batch)
+            else:
+                self.launch_in_turn(slot, group, batch)
             at.launched += 1
         return 0
 
@@ -123,6 +128,13 @@ cdef class CudaExecutor(Executor):
         cdef int64_t* arguments = self.set_arguments(slot, group, batch, self.progress[slot].resume)
         # A spare warp applies table updates: see _compiler/gpu/table_updates.py
         cdef int spare = self.launcher.warp * 2 - 1 if updated != self.updated else 0
+        cdef int warps = (batch.count + self.launcher.warp - 1) // self.launcher.warp
+        self.launches += 1
+        cdef bint is_sampled = self.launches < FIRST_LAUNCHES or self.launches % ONE_LAUNCH_IN == 0
+        arguments[SAMPLED] = self.launches % min(warps, ONE_WARP_IN) if is_sampled else -1
+        # An odd number of lines apart, the copies do not collide in the caches.
+        arguments[STAGING_SIZE] = ((self.staging_bytes // batch.count // LINE_BYTES - 1) | 1) * LINE_BYTES
+        arguments[READ_ONLY] = self.must_copy(slot, group)
         arguments[DESCRIBED] = self.progress[slot].described
         arguments[UPDATED] = self.updated = updated
         return self.launcher.launch(
@@ -147,25 +159,23 @@ cdef class CudaExecutor(Executor):
         arguments[TURNS], arguments[NEXT_TURNS] = arguments[NEXT_TURNS], arguments[TURNS]
         return 0
 
-    cdef int run_on_core(self, int slot, int group, Batch* batch) except -1 nogil:
-        cdef int64_t began = monotonic_ns()
-        self.core.first, self.core.end = self.core_spans[group, 0], self.core_spans[group, 1]
-        self.core.launch(slot, batch, self.progress[slot].resume or group > 0)
-        return self.note_time(group, batch, monotonic_ns() - began, True)
+    cdef int launch_in_turn(self, int slot, int group, Batch* batch) except -1 nogil:
+        """The kernels keep the order of their launches, so a turn need last no longer than that."""
+        cdef int k, count = 0
+        while self.turns[group, count] >= 0:
+            self.shared.take_turn(FIRST_STAGE + self.turns[group, count])
+            count += 1
+        self.launch_in_order(slot, group, batch)
+        for k in range(count):
+            self.shared.pass_turn(FIRST_STAGE + self.turns[group, k])
+        return 0
 
     cdef int note_time(self, int group, Batch* batch, int64_t busy, bint on_core) except -1 nogil:
         self.busy[group] += busy
         if self.order is None or group != self.order.core_group:
             return 0
-        with self.order.lock:
-            self.order.packets_on_core += batch.count * on_core
-            if self.order.placement is None or self.order.claim.rival_count:
-                return 0
-            if self.order.placement.on_core == on_core:
-                self.order.claim.wants_core = self.order.placement.update(
-                    monotonic_ns(), batch.count, busy, batch.count == self.batch_size
-                )
-        return 0
+        cdef bint is_full = batch.count == self.batch_size or self.shared is not None
+        return self.order.note_time(batch.count, busy, on_core, is_full)
 
     cdef int finished(self, int slot, Batch* batch) except -1 nogil:
         cdef Progress* at = self.progress + slot

@@ -5,7 +5,7 @@ from gpupkt._engine.mbuf_reader cimport MbufReader
 
 
 cdef class MbufPrefetcher(MbufReader):
-    cdef int share, batches
+    cdef int share, least, batches
     cdef int64_t began, waiting_since, waited
 
     cdef int describe(self, Batch* batch) noexcept nogil

@@ -1,6 +1,7 @@
 """Reads mbufs for the GPU, which then needs one PCIe read for a packet and not two.
 
 A core does that more slowly than the GPU, so it takes only as much of each batch as it has time to spare for.
+But it takes all that a driver has just filled: a GPU's read would take those from its cache.
 """
 
 from gpupkt._engine.clock cimport monotonic_ns
@@ -12,6 +13,10 @@ cdef enum:
 
 
 cdef class MbufPrefetcher(MbufReader):
+    def __init__(self, layout, bint fills_mbufs):
+        super().__init__(layout)
+        self.share = self.least = WHOLE * fills_mbufs
+
     cdef int describe(self, Batch* batch) noexcept nogil:
         """Returns how many it has read."""
         cdef int count = min((batch.count * self.share // WHOLE + 31) // 32 * 32, batch.count)
@@ -30,5 +35,6 @@ cdef class MbufPrefetcher(MbufReader):
 
     cdef void adapt(self) noexcept nogil:
         cdef int64_t now = monotonic_ns()
-        self.share = min(max(self.share + (1 if self.waited * SLACK > now - self.began else -1), 0), WHOLE)
+        cdef int step = 1 if self.waited * SLACK > now - self.began else -1
+        self.share = min(max(self.share + step, self.least), WHOLE)
         self.began, self.waited, self.batches = now, 0, 0

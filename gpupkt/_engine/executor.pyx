@@ -7,7 +7,7 @@ from libc.string cimport memset
 import numpy as np
 
 from gpupkt._engine.clock cimport monotonic_ns
-from gpupkt._engine.order cimport FIRST_GROUP, OrderedSource
+from gpupkt._engine.order cimport FIRST_STAGE, OrderedSource
 
 from gpupkt._packet.abi import ITEM_BYTES, LAUNCH_WORD
 
@@ -87,10 +87,10 @@ cdef class HostExecutor(Executor):
         self.owned_mutexes, self.burst = mutexes, INT_MAX
         self.mutexes = np.array([0 if each is None else <size_t><void*>each for each in mutexes], np.uintp)
         self.item_bytes, self.part = np.array([ITEM_BYTES] * 2, np.int64)
-        self.in_turn, self.waivable = np.zeros((2, self.groups), np.int64)
+        self.in_turn, self.waivable = np.full((2, self.groups), -1, np.int64)
 
     def take_turns(self, OrderedSource source, list in_turn, list waivable):
-        """Both lists are by group. Those that are `in_turn` see a shared input's batches in its order.
+        """Both lists are by group. `in_turn` has its first stage if it keeps the input's order, or else -1.
 
         One whose updates commute does so only while that is faster than to fight over its counters.
         `waivable` has the `Launch.sections` that makes them atomic from then on, and 0 for other groups.
@@ -105,14 +105,14 @@ cdef class HostExecutor(Executor):
         """A turn is for the whole batch, so the groups before it take all the bursts first."""
         cdef int group, first = self.first
         for group in range(self.first, self.end):
-            if self.in_turn[group]:
+            if self.in_turn[group] >= 0:
                 self.run_groups(slot, batch, resume, first, group)
                 self.run_in_turn(slot, batch, resume, group)
                 first = group + 1
         return self.run_groups(slot, batch, resume, first, self.end)
 
     cdef int run_in_turn(self, int slot, Batch* batch, bint resume, int group) except -1 nogil:
-        cdef int step = FIRST_GROUP + group
+        cdef int step = FIRST_STAGE + self.in_turn[group]
         cdef int64_t before = self.busy[group]
         self.source.take_turn(step)
         cdef bint waived = self.source.is_waived(step)

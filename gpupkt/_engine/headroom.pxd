@@ -1,3 +1,8 @@
+cimport cython
+
+from gpupkt._engine.batch cimport Batch
+from gpupkt._engine.hook cimport BatchHook
+
 # The rows of `Launch.headroom`. Each has an address for every packet.
 cdef enum:
     FLOOR  # the bounds within which the packet may grow, unless an mbuf gives them
@@ -10,3 +15,23 @@ cdef enum:
 cdef enum:  # as in a default mbuf, so that a stage which works on a capture works on DPDK
     MARGIN = 128
     DATA_ROOM = 2048
+
+
+@cython.final
+cdef class Headroom(BatchHook):
+    cdef object register_memory
+    cdef list owned
+    cdef size_t[::1] rows, blocks, sizes
+    cdef unsigned char[::1] unmoved  # by slot: the GPU is to copy the batch's packets
+    cdef int capacity
+    cdef bint resizes, moves
+    cdef bint untruncates  # a packet has space for the bytes that were not captured
+    cdef size_t clones, grown, data_room, staging_bytes
+
+    cdef int enlarge(self, int slot, size_t size) except -1
+    cdef size_t room_for(self, size_t length) noexcept nogil
+    cdef size_t buffer_size(self, size_t length) noexcept nogil
+    cdef size_t clone_space(self, size_t length) noexcept nogil
+    cdef size_t longest(self, Batch* batch, int i) noexcept nogil
+    cdef bint leave(self, int slot, Batch* batch) noexcept nogil
+    cdef int move(self, int slot, Batch* batch) except -1 nogil

@@ -17,4 +17,5 @@ class Headroom(BatchHook):
         clones: int,
         longest: int,
         register_memory: Callable[[Memory], None],
+        staging_bytes: int,
     ) -> None: ...

@@ -9,7 +9,7 @@ cdef enum:  # the steps at which workers can take turns
     ADMIT
     RECORD
     SEND
-    FIRST_GROUP  # of stages; the others follow
+    FIRST_STAGE  # the others follow. Stages that run as one take their first's turn.
 
 
 cdef class Order:
@@ -19,6 +19,7 @@ cdef class Order:
 
     cdef int64_t* counter(self, int step) noexcept nogil
     cdef bint wait(self, int step, int64_t number) noexcept nogil
+    cdef bint is_abandoned(self) noexcept nogil
     cdef void call(self, int step, int64_t number) noexcept nogil
 
 
@@ -29,6 +30,7 @@ cdef class OrderedSource(Source):
     cdef int64_t file, file_first  # its file's index in `origins`, and the input's packets before that file
     cdef readonly bint waiting  # for a turn
 
+    cdef void read_ahead(self) noexcept nogil
     cdef int take_turn(self, int step) except -1 nogil
     cdef void pass_turn(self, int step) noexcept nogil
     cdef bint is_waived(self, int step) noexcept nogil

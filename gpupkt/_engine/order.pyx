@@ -28,14 +28,19 @@ cdef extern from * nogil:
     void futex "gpupkt_futex"(int64_t* counter, int operation, int value, int64_t until, int64_t number)
     int FUTEX_WAIT_BITSET_PRIVATE, FUTEX_WAKE_BITSET_PRIVATE, INT_MAX
 
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+
 cdef enum:
     SLEEPERS = 1  # the words after a step's count
     SLOW_BATCHES = 2
     TAKEN_AT = 3  # when the latest turn began
     TURN_NS = 4  # how long the last few took
+    TURN_SIZE = 5  # by how much the last raised the count
     STEP_WORDS = 16  # so that each step has cache lines of its own
     PATIENCE = 4  # slow batches in a row
-    SPIN_NS = 100_000  # more than it takes to wake a sleeper
+    WAKE_NS = 150_000  # more than it takes to wake a sleeper
+    STILL_NS = 1_000_000  # more than it takes to read a chunk
     NAP_NS = 20_000_000  # between a sleeper's looks at `abandoned_at`
 
 cdef int64_t WAIVED = INT64_MAX  # the count of a step at which nobody waits any more
@@ -50,23 +55,31 @@ cdef class Order:
 
     def __init__(self, RunControl control):
         self.control, self.abandoned_at = control, INT64_MAX
-        self.counters = Memory(8 * STEP_WORDS * (FIRST_GROUP + MAX_STAGES))
+        self.counters = Memory(8 * STEP_WORDS * (FIRST_STAGE + MAX_STAGES))
 
     cdef int64_t* counter(self, int step) noexcept nogil:
         return <int64_t*>self.counters.base + STEP_WORDS * step
 
+    cdef bint is_abandoned(self) noexcept nogil:
+        return atomic_load(&self.abandoned_at) != INT64_MAX
+
     cdef bint wait(self, int step, int64_t number) noexcept nogil:
         """Waits until a step calls this number. False if it has not after `NAP_NS`.
 
-        It spins while short turns follow each other, or each sleeper would put the next one to sleep.
+        A turn that had to wake its worker would hold up all the later ones, whose workers would then sleep
+        too. So it sleeps only until shortly before its turn is due, or once the step has stood still.
         """
         cdef int64_t* counter = self.counter(step)
-        cdef int64_t seen = atomic_load(counter), before, now = monotonic_ns(), began = now, moved = now
+        cdef int64_t seen = atomic_load(counter), before, due, now = monotonic_ns(), began = now, moved = now
         while seen < number and now - began < NAP_NS:
-            if now - moved > SPIN_NS or atomic_load(counter + TURN_NS) > SPIN_NS // 2:
+            due = (number - seen) // max(atomic_load(counter + TURN_SIZE), 1) * atomic_load(counter + TURN_NS)
+            if due > 2 * WAKE_NS or now - moved > STILL_NS:
+                due = NAP_NS if now - moved > STILL_NS else min(due - WAKE_NS, <int64_t>NAP_NS)
                 atomic_add(counter + SLEEPERS, 1)
-                futex(counter, FUTEX_WAIT_BITSET_PRIVATE, <int>seen, began + NAP_NS, number)
+                futex(counter, FUTEX_WAIT_BITSET_PRIVATE, <int>seen, now + due, number)
                 atomic_add(counter + SLEEPERS, -1)
+            elif now - began > WAKE_NS // 8:
+                sched_yield()  # the worker that it waits for may have no other core
             now, before, seen = monotonic_ns(), seen, atomic_load(counter)
             moved = moved if seen == before else now
         if seen == number:
@@ -77,6 +90,7 @@ cdef class Order:
         cdef int64_t* counter = self.counter(step)
         if atomic_load(counter) != WAIVED:
             counter[TURN_NS] = (3 * counter[TURN_NS] + monotonic_ns() - counter[TAKEN_AT]) // 4
+            counter[TURN_SIZE] = number - atomic_load(counter)
             atomic_store(counter, number)
         full_fence()
         if atomic_load(counter + SLEEPERS):
@@ -92,6 +106,9 @@ cdef class OrderedSource(Source):
 
     def __init__(self, Order order):
         self.order = order
+
+    cdef void read_ahead(self) noexcept nogil:
+        """Called once its batch has been launched."""
 
     cdef int take_turn(self, int step) except -1 nogil:
         cdef bint called = False

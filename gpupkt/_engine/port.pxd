@@ -11,11 +11,14 @@ cdef class Source:
     cdef readonly bint live  # packets are lost, not held, while nobody receives
     cdef readonly bint mbufs  # handles are rte_mbuf pointers
     cdef readonly bint on_gpu  # some of the packets' bytes are in GPU memory, which the core cannot read
+    cdef readonly bint read_only  # it lends bytes that it needs again, as `Use.may_lend_read_only` lets it
+    cdef public bint fills_mbufs, fills_bytes  # the worker's own core writes those as it receives them
     cdef readonly long lendable  # the most packets that may be out at once; 0 for no fixed limit
 
     cdef int receive(self, Batch* batch, int limit) except -1 nogil
     cdef int release(self, Batch* batch) except -1 nogil
     cdef void idle(self) noexcept nogil
+    cdef bint is_on_host(self) noexcept nogil
 
     # Only a source of mbufs needs these, and `describe` one that is `on_gpu`.
     cdef void measure(self, Batch* batch) noexcept nogil

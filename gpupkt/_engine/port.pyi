@@ -6,6 +6,9 @@ class Source:
     live: bool
     mbufs: bool
     on_gpu: bool
+    read_only: bool
+    fills_mbufs: bool
+    fills_bytes: bool
     lendable: int
     def regions(self) -> list[tuple[int, int]]: ...
     def gpu_regions(self) -> list[tuple[int, int]]: ...

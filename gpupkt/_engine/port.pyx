@@ -14,7 +14,7 @@ cdef class Source:
     """One RX queue, used by one worker. It lends buffers and gets each of them back.
 
     Buffers may have any alignment. If the port was opened with `Use.writes`, stages write to them, so
-    no two lent packets may share bytes. Mbufs are the exception: see `unshare`.
+    no two lent packets may share bytes, unless it is `read_only` or has mbufs: see `unshare`.
 
     The top two bits of a handle are the packet's direction, or 0: see gpupkt/_packet/state.py.
     """
@@ -36,6 +36,10 @@ cdef class Source:
     cdef void idle(self) noexcept nogil:
         """Called when there is nothing to do. It may wait a millisecond or so for a packet."""
         sched_yield()
+
+    cdef bint is_on_host(self) noexcept nogil:
+        """Whether the core can read all that it has lent. That may end, if it lends others' mbufs."""
+        return not self.on_gpu
 
     cdef void measure(self, Batch* batch) noexcept nogil:
         """Fills in `length` from the mbufs."""

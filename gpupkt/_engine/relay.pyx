@@ -13,6 +13,8 @@ cdef class Relay(Source):
         self.inner, self.staging = inner, BatchStorage(BURST)
         self.live, self.mbufs, self.on_gpu = inner.live, inner.mbufs, inner.on_gpu
         self.lendable, self.staging.batch.mbufs = inner.lendable, inner.mbufs
+        self.read_only = inner.read_only
+        self.fills_mbufs, self.fills_bytes = inner.fills_mbufs, inner.fills_bytes
 
     cdef int refill(self, int limit) except -1 nogil:
         """Receives into `staging`, as `Source.receive` does, and describes any mbufs."""
@@ -26,6 +28,9 @@ cdef class Relay(Source):
 
     cdef void idle(self) noexcept nogil:
         self.inner.idle()
+
+    cdef bint is_on_host(self) noexcept nogil:
+        return self.inner.is_on_host()
 
     cdef void measure(self, Batch* batch) noexcept nogil:
         if self.mbufs:

@@ -12,5 +12,11 @@ class Claim:
 
 class Turnstile(BatchHook):
     def __init__(
-        self, claim: Claim, control: RunControl, slots: int, gpu: int = 0, share: float = 0
+        self,
+        claim: Claim,
+        control: RunControl,
+        slots: int,
+        gpu: int = 0,
+        share: float = 0,
+        batch_size: int = 0,
     ) -> None: ...

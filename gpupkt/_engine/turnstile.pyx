@@ -14,6 +14,7 @@ from gpupkt._engine.clock cimport monotonic_ns, sleep_ns
 from gpupkt._engine.hook cimport BatchHook
 from gpupkt._engine.run_control cimport RunControl
 
+from gpupkt._packet.abi import BLOCK
 from gpupkt._util.errors import RunError
 
 cdef enum:
@@ -22,6 +23,7 @@ cdef enum:
 
 cdef cython.pythread_type_lock lock
 cdef int64_t STUCK_NS = 5_000_000_000  # of waiting, after a stopped run's time to drain
+cdef int SPARE_THREADS = 2 * BLOCK  # a launch's last block, and one for table updates
 cdef int64_t tickets = 0
 cdef int64_t[MAX_GPUS] booked
 
@@ -67,19 +69,24 @@ cdef class Claim:
 
 
 cdef class Turnstile(BatchHook):
-    """One worker's first hook. `share` is the part of a GPU that one of its batches must have at once."""
+    """One worker's first hook. `share` is the part of a GPU that one of its batches must have at once.
+
+    If no batch grows once it has been offered, `batch_size` is given, and a smaller one takes less.
+    """
 
     cdef Claim claim
     cdef RunControl control
-    cdef int gpu
+    cdef int gpu, batch_size
     cdef int64_t share
-    cdef int64_t[::1] admitted  # by slot
+    cdef int64_t[::1] admitted  # by slot: one more than its share, or 0
     cdef int unsent  # batches
     cdef int64_t late_since
 
-    def __init__(self, Claim claim, RunControl control, int slots, int gpu=0, double share=0):
+    def __init__(
+        self, Claim claim, RunControl control, int slots, int gpu=0, double share=0, int batch_size=0
+    ):
         self.claim, self.control, self.admitted = claim, control, np.zeros(slots, np.int64)
-        self.gpu, self.share = gpu % MAX_GPUS, <int64_t>(share * WHOLE_GPU)
+        self.gpu, self.share, self.batch_size = gpu % MAX_GPUS, <int64_t>(share * WHOLE_GPU), batch_size
 
     def end(self, bint failed):
         for slot in range(self.admitted.shape[0]):
@@ -97,19 +104,22 @@ cdef class Turnstile(BatchHook):
         # A worker that waits for an output must not hold up a rival, which may be what empties that output.
         if self.claim.rival_count and self.unsent:
             return False
+        cdef int64_t share = self.share
+        if self.batch_size:
+            share = min(share * (batch.count + SPARE_THREADS) // self.batch_size, share)
         lock.acquire()
         if self.claim.rival_count and not self.claim.ticket:
             self.claim.ticket = tickets = tickets + 1
         moves = self.claim.stale or self.claim.wants_core != self.claim.on_core
         wait = (moves or self.claim.untried) and self.claim.in_flight > 0
         wait |= self.claim.is_held_up() or self.claim.settling
-        wait |= self.share > 0 and booked[self.gpu] > 0 and booked[self.gpu] + self.share > WHOLE_GPU
+        wait |= share > 0 and booked[self.gpu] > 0 and booked[self.gpu] + share > WHOLE_GPU
         settles = moves and not wait
         if not wait:
             self.claim.ticket, self.claim.settling, self.claim.untried = 0, settles, settles
             self.claim.in_flight += 1
-            booked[self.gpu] += self.share
-            self.admitted[slot], self.unsent = True, self.unsent + 1
+            booked[self.gpu] += share
+            self.admitted[slot], self.unsent = share + 1, self.unsent + 1
             for k in range(1, 1 + self.claim.rival_count):
                 (<Claim><void*>self.claim.rivals[k]).stale = self.claim.settle is not None
         lock.release()
@@ -143,9 +153,9 @@ cdef class Turnstile(BatchHook):
         if self.admitted[slot]:
             lock.acquire()
             self.claim.in_flight -= 1
-            booked[self.gpu] -= self.share
+            booked[self.gpu] -= self.admitted[slot] - 1
             lock.release()
-            self.admitted[slot] = False
+            self.admitted[slot] = 0
 
     cdef int before_tx(self, int slot, Batch* batch) except -1 nogil:
         self.unsent -= 1

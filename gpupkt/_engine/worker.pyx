@@ -349,6 +349,10 @@ cdef class Worker:
             self.launch(self.slot(self.launched - 1), batch, self.prepare_mbufs(batch))
         finally:
             self.clock.end()
+        if self.ordered is not None and not self.detached:
+            self.clock.enter(RECEIVING)
+            self.ordered.read_ahead()
+            self.clock.enter(STAGES)
         return True
 
     cdef int prepare_mbufs(self, Batch* batch) except -1 nogil:

@@ -9,6 +9,7 @@ BLOCK = 64  # threads, one a packet: small blocks spread a batch over many multi
 HEAD = 128  # bytes of each packet that are copied to shared memory
 TILE = HEAD + 4  # an odd number of words apart, the copies do not collide in shared memory's banks
 SHARED_BYTES = BLOCK * TILE  # and as much again for stages that read whole payloads
+SAMPLED_WARPS = 64  # one in so many times its stages
 
 # The memory of turns; see _packet/turns.py
 TURN_WORDS = 9  # for each thread. A GPU has them in shared memory, after twice SHARED_BYTES.
@@ -72,6 +73,11 @@ class Launch(NamedTuple):
     next_turns: int = 0  # and what the slot's next batch will have
     openings: int = 0  # GPU: see _compiler/gpu/readiness.py
     opening: int = 0  # the worker's number for this launch, from 1
+    staging: int = 0  # GPU: its memory for copies of whole packets,
+    staging_size: int = 0  # and how much of that each packet has
+    discards: int = 0  # GPU: nothing reads the packets afterwards, so it writes none back
+    read_only: int = 0  # GPU: and it must write only to its own copies of them
+    sampled: int = 0  # GPU: the first of the warps that time their stages, or -1
 
 
 LAUNCH_WORD = Launch(*range(len(Launch._fields)))

@@ -1,6 +1,7 @@
 """Reading and writing a packet's bytes.
 
-The first `_near` bytes are at `_head`: the packet itself on a CPU, a copy in shared memory on a GPU. The
+The first `_near` bytes are at `_head`. On a CPU that is the packet itself. On a GPU it is a copy of the first
+bytes in shared memory, or once a stage has reached past those, of the whole first buffer in GPU memory. The
 rest are read one at a time, or coalesced by `span`, through the chain of mbufs if there is one. An inner
 view's offsets count from its `_base`.
 """
@@ -9,12 +10,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from gpupkt._packet.abi import HEAD
 from gpupkt._packet.primitives import (
+    copy_packet,
     fetch_line,
     likely,
     load,
     load_head,
     load_word,
+    on_gpu,
     out_of_line,
     outermost,
     store,
@@ -137,11 +141,15 @@ def poke(pkt: Packet, offset: int, size: int, value: int) -> None:
     put(outermost(pkt), pkt._base + offset, size, value)
 
 
+def note_written(pkt: Packet, place: int, size: int) -> None:
+    if on_gpu():
+        pkt._dirty_start, pkt._dirty_end = min(pkt._dirty_start, place), max(pkt._dirty_end, place + size)
+
+
 def put(pkt: Packet, offset: int, size: int, value: int) -> None:
     pkt._line_end = pkt._snapshot = pkt._body_size = 0
     if offset < pkt._near:
-        at = pkt._data % CHUNK + offset
-        pkt._dirty |= 1 << (at >> 4 & 15) | 1 << (at + size - 1 >> 4 & 15)
+        note_written(pkt, pkt._head + offset, size)
     if offset + size <= pkt._near:
         store_head(pkt._head + offset, size, value)
     else:
@@ -151,13 +159,15 @@ def put(pkt: Packet, offset: int, size: int, value: int) -> None:
 def poke_word(pkt: Packet, offset: int, value: int) -> None:
     """As `poke`, of eight bytes in little-endian order."""
     pkt._line_end = pkt._snapshot = pkt._body_size = 0
-    if pkt._tile or pkt._is_inner:
+    if pkt._is_inner:
         poke(pkt, offset, 4, swap_bytes(value, 4))
         poke(pkt, offset + 4, 4, swap_bytes(value >> 32, 4))
     elif likely(offset + 8 <= pkt._near):
+        note_written(pkt, pkt._head + offset, 8)
         store_word(pkt._head + offset, value)
     else:
-        write_far(pkt._head, pkt._near, pkt._data, pkt._chain, pkt._layout, offset, 8, swap_bytes(value, 8))
+        put(pkt, offset, 4, swap_bytes(value, 4))
+        put(pkt, offset + 4, 4, swap_bytes(value >> 32, 4))
 
 
 def span(pkt: Packet, offset: int, end: int) -> tuple[int, int]:
@@ -170,11 +180,41 @@ def span(pkt: Packet, offset: int, end: int) -> tuple[int, int]:
         return pkt._head + offset, min(end, pkt._near) - offset
     if not pkt._line_start <= offset < pkt._line_end:
         address, size = far_run(pkt._data, pkt._chain, pkt._layout, offset, pkt._base + pkt._length - offset)
-        if pkt._tile:
+        if on_gpu():
             size = min(size, LINE - address % LINE)
         pkt._line = fetch_line(address, size) - offset
         pkt._line_start, pkt._line_end = offset, offset + size
     return pkt._line + offset, min(end, pkt._line_end) - offset
+
+
+def bring_near(pkt: Packet, end: int) -> None:
+    """Comes before a stage uses the bytes up to some offset, and may move `_head`.
+
+    The test leaves out each packet's alignment, so that a warp's packets come to it in the same turn of
+    a loop, and are copied together.
+    """
+    if on_gpu() and pkt._staging != 0 and pkt._base + end > HEAD - CHUNK:
+        whole = outermost(pkt)
+        if whole._near < whole._length:
+            stage_whole(whole)
+
+
+def stage_whole(pkt: Packet) -> None:
+    """Gives a GPU's thread a copy of its first buffer, with any room around it, if that fits."""
+    size = min(segment_size(pkt._chain, pkt._layout), pkt._length) if pkt._chain else pkt._length
+    start, end = (pkt._floor or pkt._data) & -LINE, pkt._ceiling or pkt._data + size
+    if end - start + CHUNK <= pkt._staging_size:
+        shift = pkt._staging + pkt._data - start - pkt._head
+        copy_packet(pkt._head, pkt._near, pkt._data, size, pkt._head + shift)
+        pkt._dirty_start, pkt._dirty_end = pkt._dirty_start + shift, pkt._dirty_end + shift
+        pkt._head, pkt._near, pkt._tile, pkt._body_size = pkt._head + shift, size, 0, 0
+    pkt._staging = 0
+
+
+def reached(pkt: Packet, offset: int, size: int) -> int:
+    """As `inside`, for bytes that a stage is about to use."""
+    bring_near(pkt, inside(pkt, offset, size) + size)
+    return offset
 
 
 def inside(pkt: Packet, offset: int, size: int) -> int:

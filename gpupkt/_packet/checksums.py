@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpupkt._packet.access import layer, peek, poke
+from gpupkt._packet.access import bring_near, layer, peek, poke
 from gpupkt._packet.layers import GRE, ICMP, NONE, TCP, UDP
 from gpupkt._packet.primitives import signed
 from gpupkt._packet.pseudo_header import IGMP, OSPF, UDP_LITE, VRRP, other_checksum, pseudo_addresses
@@ -176,6 +176,7 @@ def recompute(pkt: Packet) -> None:
         declared = peek(pkt, pkt._l4 + 4, 2)
         if 8 <= declared < size:
             size = declared
+    bring_near(pkt, pkt._l4 + size)
     poke(pkt, at, 2, 0)
     total = add_up(pkt, pkt._l4, size)
     if pkt._transport != ICMP:

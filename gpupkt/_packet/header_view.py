@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from gpupkt._packet.access import inside, peek, poke
+from gpupkt._packet.access import bring_near, inside, peek, poke
 from gpupkt._packet.addresses import as_ipv4, as_ipv6, as_mac
 from gpupkt._packet.checksums import adjust_ip, adjust_payload, adjust_pseudo_header, payload_cover
 from gpupkt._packet.field import Field, Plan, plan, read
@@ -87,6 +87,7 @@ def header_fits(pkt: Packet, offset: int, size: int) -> bool:
 def need_header(pkt: Packet, offset: int, size: int) -> None:
     if not header_fits(pkt, offset, size):
         raise IndexError("the header is cut off")
+    bring_near(pkt, offset + size)
 
 
 def write_field(pkt: Packet, start: int, how: Plan, bits: int, value: int) -> None:

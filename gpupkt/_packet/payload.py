@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from gpupkt._packet.access import peek, span
+from gpupkt._packet.access import bring_near, peek, span
 from gpupkt._packet.checksums import write_covered
 from gpupkt._packet.layers import ICMP, ICMPV6, MESSAGE, NONE, TCP, UDP
 from gpupkt._packet.payload_fast_path import reaches, read, try_open, try_write
@@ -48,9 +48,10 @@ def number(pkt: Packet, offset: int, size: int) -> int:
     if likely(reaches(pkt, offset, size)):
         return read(pkt, offset, size)
     start, end = extent(pkt)
-    try_open(pkt, start, end)
     if not 0 <= offset <= end - start - size:
         raise IndexError("outside the payload")
+    bring_near(pkt, start + offset + size)
+    try_open(pkt, start, end)
     value = 0
     for at in range(start + offset, start + offset + size):
         value = value << 8 | byte_at(pkt, at)
@@ -66,6 +67,7 @@ def put(pkt: Packet, offset: int, size: int, value: int) -> None:
     start, end = extent(pkt)
     if not 0 <= offset <= end - start - size:
         raise IndexError("outside the payload")
+    bring_near(pkt, start + offset + size)
     write_covered(pkt, start + offset, size, value)
     try_open(pkt, start, end)
 
@@ -75,7 +77,9 @@ def search(pkt: Packet, wanted: bytes, first: int, last: int) -> int:
     start, end = extent(pkt)
     if first < 0:
         raise IndexError("outside the payload")
-    for offset in range(first, min(last, end - start - len(wanted)) + 1):
+    last = min(last, end - start - len(wanted))
+    bring_near(pkt, start + last + len(wanted))
+    for offset in range(first, last + 1):
         same = 0
         while same < len(wanted) and byte_at(pkt, start + offset + same) == wanted[same]:
             same += 1

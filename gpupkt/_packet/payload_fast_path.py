@@ -1,13 +1,14 @@
-"""Fast path for loops over a payload on a core: its address, size and checksum are found once, and kept.
+"""Fast path for loops over a payload: its address, size and checksum are found once, and kept.
 
 It is open while `_body_size` is not 0. Any other write closes it, and so does finding the layers again.
-A GPU never opens it, nor does an inner view.
+An inner view never opens it.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from gpupkt._packet.access import note_written
 from gpupkt._packet.checksums import transport_checksum_offset
 from gpupkt._packet.layers import NONE, UDP
 from gpupkt._packet.primitives import likely, load_head, load_word, store_head, store_word, swap_bytes
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 def try_open(pkt: Packet, start: int, end: int) -> None:
     """It takes a payload that is all in the first buffer, and that any checksum covers whole."""
-    if pkt._tile or pkt._is_inner or end > pkt._near or start == end:
+    if pkt._is_inner or end > pkt._near or start == end:
         return
     pkt._sum_at = 0
     if pkt._transport != NONE:
@@ -32,7 +33,7 @@ def try_open(pkt: Packet, start: int, end: int) -> None:
 
 
 def reaches(pkt: Packet, offset: int, size: int) -> bool:
-    return (pkt._tile | pkt._is_inner == 0) & (offset >= 0) & (offset <= pkt._body_size - size)
+    return (pkt._is_inner == 0) & (offset >= 0) & (offset <= pkt._body_size - size)
 
 
 def read(pkt: Packet, offset: int, size: int) -> int:
@@ -48,7 +49,9 @@ def try_write(pkt: Packet, offset: int, size: int, value: int) -> bool:
         rest = (total & (1 << 48) - 1) % 0xFFFF
         if not likely(rest != 0):
             return False
+        note_written(pkt, pkt._sum_at, 2)
         store_head(pkt._sum_at, 2, ~rest)
+    note_written(pkt, pkt._body + offset, size)
     if size == 8:
         store_word(pkt._body + offset, swap_bytes(value, 8))
     else:

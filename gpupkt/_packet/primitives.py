@@ -55,7 +55,7 @@ def store(address: int, size: int, value: int) -> None:
 
 
 def load_head(address: int, size: int) -> int:
-    """A big-endian number of 1, 2 or 4 bytes from a packet's head: on a GPU, from its shared-memory copy."""
+    """A big-endian number of 1, 2 or 4 bytes from a packet's head: on a GPU, from its copy."""
     return int.from_bytes(ctypes.string_at(address, size), "big")
 
 
@@ -64,7 +64,7 @@ def store_head(address: int, size: int, value: int) -> None:
 
 
 def load_line(address: int, size: int) -> int:
-    """As `load`, from an mbuf's first cache line: on a GPU, from its shared-memory copy."""
+    """As `load`, from an mbuf's first cache line: on a GPU, from this offset in shared memory."""
     return load(address, size)
 
 
@@ -74,13 +74,22 @@ def load_word(address: int) -> int:
 
 
 def store_word(address: int, value: int) -> None:
-    """Writes eight bytes at any alignment, in the machine's order. A GPU never does."""
+    """Writes eight bytes at any alignment, in the machine's order."""
     store(address, 8, value)
 
 
 def fetch_line(address: int, size: int) -> int:
     """A place for `load_head` that has some bytes of one aligned line: on a GPU, a copy in shared memory."""
     return address
+
+
+def on_gpu() -> bool:
+    """A constant, so that what only a GPU needs costs a core nothing."""
+    return False
+
+
+def copy_packet(head: int, near: int, data: int, size: int, target: int) -> None:
+    """On a GPU, copies `size` bytes at `data` to its own memory, taking the first `near` from `head`."""
 
 
 def fence() -> None:

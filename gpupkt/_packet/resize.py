@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpupkt._packet.access import CHUNK, inside, peek, poke, set_lengths
+from gpupkt._packet.access import CHUNK, bring_near, inside, peek, poke, set_lengths
 from gpupkt._packet.checksums import add_up, adjust_ip, adjust_payload, payload_cover, replace
 from gpupkt._packet.extras import add_count, note_resize
 from gpupkt._packet.layers import ETHERNET, ICMP, ICMPV6, NONE, TCP, UDP, locate
@@ -36,6 +36,7 @@ def open_gap(pkt: Packet, offset: int, size: int) -> None:
         source, target, count = size, 0, offset
     else:
         raise NoRoom
+    bring_near(pkt, max(offset + size, target + count))
     move(pkt, source, target, count)
     for at in range(offset, offset + size):
         poke(pkt, at, 1, 0)
@@ -49,6 +50,7 @@ def close_gap(pkt: Packet, offset: int, size: int) -> None:
         raise NoRoom
     at_end = pkt._chain == 0 and after < offset
     source, target, count = (offset + size, offset, after) if at_end else (0, size, offset)
+    bring_near(pkt, count and max(source, target) + count)
     move(pkt, source, target, count)
     if at_end:
         move_end(pkt, -size)
@@ -155,13 +157,12 @@ def slide_tile(pkt: Packet, by: int) -> None:
     tile, shift = pkt._head - skew, new_skew - skew - by
     near = max(min(pkt._near - by, pkt._tile - new_skew), 0)
     for at in range(max(near + by, 0), pkt._near):  # these fall off its end
-        if pkt._dirty >> (skew + at) // CHUNK & 1:
+        if pkt._dirty_start <= pkt._head + at < pkt._dirty_end:
             store(pkt._data + at, 1, load_head(pkt._head + at, 1))
     for k in range(0, pkt._tile - abs(shift), 4):
         to = tile + (pkt._tile - 4 - k if shift > 0 else k)
         store_head(to, 4, load_head(to - shift, 4))
-    chunks, every = min(abs(shift), pkt._tile) // CHUNK, (1 << pkt._tile // CHUNK) - 1
-    pkt._dirty = pkt._dirty << chunks & every if shift > 0 else (pkt._dirty & every) >> chunks
+    pkt._dirty_start, pkt._dirty_end = pkt._dirty_start + shift, pkt._dirty_end + shift
     pkt._head, pkt._near = tile + new_skew, near
 
 

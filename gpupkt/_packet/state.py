@@ -25,8 +25,11 @@ class Fields:
     _near: int
     _chain: int  # the first mbuf, if there is more than one
     _layout: int
-    _dirty: int  # a bit for each chunk of the head that was written
-    _tile: int  # the size of a GPU's copy of the head, or 0
+    _dirty_start: int  # on a GPU, the places in its copy between which stages wrote
+    _dirty_end: int
+    _tile: int  # the size of that copy while it is in shared memory, or 0
+    _staging: int  # the GPU's memory for a copy of the whole packet, while that can still be made; or 0
+    _staging_size: int
     _line: int  # as `_head`, for the bytes from `_line_start` to `_line_end`
     _line_start: int
     _line_end: int
@@ -61,6 +64,7 @@ class Fields:
     _reason: int
     _note: int  # for the slow path
     _counters: int
+    _sampled: int  # its stages are being timed; see _compiler/gpu/stage_times.py
     _exits: int  # as `_outputs`, but 0 if packets end here
     _back: int  # the output that leads back to the input, or -1
     # See extras.py

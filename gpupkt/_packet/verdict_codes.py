@@ -56,7 +56,12 @@ NO_REASON = -1
 
 # A fault is its reason, with the site that it came from above that; see _compiler/analysis/sites.py.
 REASON_BITS, SITE_BITS = 4, 26
-COUNTER_WORDS = MAX_NAMES + (1 << REASON_BITS)  # a stage's: its counters, then each reason's latest site
+
+# A stage's words are its counters, each reason's latest site, and a GPU's samples of its cycles. The first
+# stage of a kernel has those of the whole kernel too.
+STAGE_CYCLES = MAX_NAMES + (1 << REASON_BITS)
+KERNEL_CYCLES = STAGE_CYCLES + 1
+COUNTER_WORDS = KERNEL_CYCLES + 1
 
 
 class NoRoom(Exception):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpupkt._packet.access import frame_of, inside, layer, peek, peek_word, poke, poke_word
+from gpupkt._packet.access import frame_of, layer, peek, peek_word, poke, poke_word, reached
 from gpupkt._packet.addresses import MAPPED, as_ipv4, as_ipv6, as_mac
 from gpupkt._packet.checksums import (
     add_up,
@@ -140,32 +140,32 @@ class Packet(State):
     # Raw bytes at any offset, big-endian unless the name ends in `le`. These setters leave checksums alone.
 
     def u8(self, offset: int) -> int:
-        return peek(self, inside(self, offset, 1), 1)
+        return peek(self, reached(self, offset, 1), 1)
 
     def u16(self, offset: int) -> int:
-        return peek(self, inside(self, offset, 2), 2)
+        return peek(self, reached(self, offset, 2), 2)
 
     def u32(self, offset: int) -> int:
-        return peek(self, inside(self, offset, 4), 4)
+        return peek(self, reached(self, offset, 4), 4)
 
     def u64(self, offset: int) -> int:
         """Eight bytes, as a signed number."""
-        return signed(peek(self, inside(self, offset, 8), 4) << 32 | peek(self, offset + 4, 4))
+        return signed(peek(self, reached(self, offset, 8), 4) << 32 | peek(self, offset + 4, 4))
 
     def set_u8(self, offset: int, value: int) -> None:
-        poke(self, inside(self, offset, 1), 1, signed(value))
+        poke(self, reached(self, offset, 1), 1, signed(value))
         self._stale = 1
 
     def set_u16(self, offset: int, value: int) -> None:
-        poke(self, inside(self, offset, 2), 2, signed(value))
+        poke(self, reached(self, offset, 2), 2, signed(value))
         self._stale = 1
 
     def set_u32(self, offset: int, value: int) -> None:
-        poke(self, inside(self, offset, 4), 4, signed(value))
+        poke(self, reached(self, offset, 4), 4, signed(value))
         self._stale = 1
 
     def set_u64(self, offset: int, value: int) -> None:
-        self.set_u32(inside(self, offset, 8), value >> 32)
+        self.set_u32(reached(self, offset, 8), value >> 32)
         self.set_u32(offset + 4, value)
 
     def u16le(self, offset: int) -> int:
@@ -175,7 +175,7 @@ class Packet(State):
         return swap_bytes(self.u32(offset), 4)
 
     def u64le(self, offset: int) -> int:
-        return peek_word(self, inside(self, offset, 8))
+        return peek_word(self, reached(self, offset, 8))
 
     def set_u16le(self, offset: int, value: int) -> None:
         self.set_u16(offset, swap_bytes(value, 2))
@@ -184,12 +184,12 @@ class Packet(State):
         self.set_u32(offset, swap_bytes(value, 4))
 
     def set_u64le(self, offset: int, value: int) -> None:
-        poke_word(self, inside(self, offset, 8), signed(value))
+        poke_word(self, reached(self, offset, 8), signed(value))
         self._stale = 1
 
     def checksum(self, offset: int, size: int) -> int:
         """The Internet checksum of a range: 0 over a header whose own checksum is right."""
-        return fold(add_up(self, inside(self, offset, size), size)) ^ 0xFFFF
+        return fold(add_up(self, reached(self, offset, size), size)) ^ 0xFFFF
 
     def update_checksums(self) -> None:
         """Computes the IPv4 and transport checksums afresh, after raw writes.
@@ -534,7 +534,7 @@ class Packet(State):
 
         The offset is from the frame's start. It serves first fragments and cut-off captures too.
         """
-        overwrite(self, inside(self, offset, size), size, signed(value))
+        overwrite(self, reached(self, offset, size), size, signed(value))
 
     @property
     def payload_offset(self) -> int:

@@ -46,8 +46,10 @@ class Use:
     outbound: bool = False  # a filter asks for what the host sends
     outputs: tuple[Port, ...] = ()  # those that the inputs' buffers may go to
     order: Order | None = None  # set if workers may share the input, each with an `OrderedSource`
+    chunk_bytes: int = 0  # how much of it each of those takes at once
     edits: Edits | None = None  # None if the outputs' packets are not the inputs'
     with_fcs: bool = False  # a stage wants a capture's declared FCS left in its packets
+    may_lend_read_only: bool = False  # although stages write, since they will do so to copies
 
 
 class Port:
@@ -98,6 +100,14 @@ class Port:
         """Whether, as an input, it could give the same packets again."""
         paths = self.files_read(True)
         return bool(paths) and all(path.is_file() or not path.exists() for path in paths)
+
+    def input_bytes(self) -> int | None:
+        """About how much it has to give, if that is known before it opens."""
+        return None
+
+    def readers(self) -> tuple[int, float]:
+        """How many workers would read it as a file, and about how long its packets are; or zeros."""
+        return 0, 0
 
     def is_all_ethernet(self, receives: bool) -> bool:
         """Whether it is known, before it opens, to give or to take only Ethernet frames."""

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from gpupkt._compiler.analysis.plan import strictest
+from gpupkt._compiler.analysis.plan import Plan, strictest
 from gpupkt._compiler.program import Program
 from gpupkt._engine.run_control import RunControl
-from gpupkt._packet.abi import MbufLayout
+from gpupkt._ports.base import Port
 from gpupkt._ports.wiring import Wiring
 from gpupkt._runtime.devices import ComputeDevice, choose_device
 from gpupkt._runtime.files import files_of, holding, parts_of
@@ -103,52 +104,64 @@ def compile_segments(
 ) -> tuple[ComputeDevice, ComputeDevice | None]:
     """`Compiled.ingress` and `Compiled.egress`."""
     setup = Setup(tuple(port.name for port in wiring.inputs), tuple(port.name for port in wiring.outputs))
-    ingress = choose_device(device, bool(graph.ingress), graph.makes_arrays)
-    layouts = {port.mbuf_layout for port in wiring.inputs}
-    _compile(
-        ingress,
-        graph.ingress,
-        Setup(setup.inputs, ()) if graph.ends_in_arrays and not graph.carried else setup,
-        bool(wiring.outputs) and not graph.ends_in_arrays,
-        layouts,
-        profile,
-        batch_size,
-    )
+    inner = Setup(setup.inputs, ()) if graph.ends_in_arrays and not graph.carried else setup
+    stages = _Built(graph.ingress, inner, bool(wiring.outputs) and not graph.ends_in_arrays)
+    ingress = choose_device(device, bool(graph.ingress), graph.makes_arrays, wiring.inputs, stages.plan)
+    _compile(ingress, stages, wiring.inputs, profile, batch_size)
     if not (graph.ends_in_arrays and (graph.packetize or graph.has_egress_stages or wiring.outputs)):
         return ingress, None
     if graph.packetize:
         graph.packetize.check_fit(wiring.bare)
     egress = choose_device(ingress.name if graph.has_egress_stages else "cpu", True)
-    _compile(egress, graph.egress, setup, bool(wiring.outputs), {None}, profile, batch_size)
+    _compile(egress, _Built(graph.egress, setup, bool(wiring.outputs)), [], profile, batch_size)
     return ingress, egress
 
 
+class _Built:
+    """A segment's packet stages, each built once, for any device."""
+
+    def __init__(self, stages: StageList, setup: Setup, sends: bool) -> None:
+        self.stages, self.setup = stages, setup
+        copying = stages[-1].copying if stages and isinstance(stages[-1], ToArrays) else None
+        functions = stages.build(setup)
+        firsts = {index: each for index, each in enumerate(stages) if not stages.positions[index].continues}
+        ahead = {index: found for index, each in firsts.items() if (found := each.look_ahead(setup))}
+        ordered = [bool(each.ordered) for each in stages]
+
+        @functools.cache
+        def program(fused: bool, on_gpu: bool) -> Program:
+            return Program(functions, fused, ahead, copying, ordered, on_gpu, stages.positions, sends)
+
+        self.program = program
+
+    def plan(self) -> Plan:
+        return self.program(False, False).plan
+
+
 def _compile(
-    device: ComputeDevice,
-    stages: StageList,
-    setup: Setup,
-    sends: bool,
-    layouts: set[MbufLayout | None],
-    profile: bool,
-    batch_size: int | None,
+    device: ComputeDevice, built: _Built, inputs: Sequence[Port], profile: bool, batch_size: int | None
 ) -> None:
-    copying = stages[-1].copying if stages and isinstance(stages[-1], ToArrays) else None
-    functions = stages.build(setup)
-    firsts = {index: each for index, each in enumerate(stages) if not stages.positions[index].continues}
-    ahead = {index: found for index, each in firsts.items() if (found := each.look_ahead(setup))}
-    ordered = [bool(each.ordered) for each in stages]
-    fused = device.fuses and not profile
-    program = Program(functions, fused, ahead, copying, ordered, bool(device.gpu), stages.positions, sends)
-    if copying and device.gpu:
-        # Enough work to pay for two launches, in batches small enough that several overlap.
-        device.batch_size = min(max(STREAM_BATCH_BYTES // copying.size, 1024), 8192)
-    elif device.gpu and not batch_size and program.orders_keys:
-        # Batches take their turns one after another, and a large one takes little longer.
-        device.batch_size, device.slots = 2 * device.batch_size, device.slots // 2
+    fused, live = device.fuses and not profile, any(port.live for port in inputs)
+    program = built.program(fused, bool(device.gpu))
+    if device.gpu and not batch_size:
+        _size_gpu_batches(device, program, live)
     if program.calls and device.name != "python":
-        device.batch_size = max(device.batch_size, CALLED_BATCH)
+        device.batch_size = device.driver_batch_size = max(device.batch_size, CALLED_BATCH)
     if batch_size:
-        device.batch_size = device.chunk_batch_size = batch_size
+        device.batch_size = device.chunk_batch_size = device.driver_batch_size = batch_size
     if profile or program.calls:
         device.slots = 1
-    device.compile(program, stages, layouts, len(setup.outputs))
+    layouts = {port.mbuf_layout for port in inputs} or {None}
+    device.compile(program, built.stages, layouts, len(built.setup.outputs), fused and live)
+
+
+def _size_gpu_batches(device: ComputeDevice, program: Program, live: bool) -> None:
+    plan = program.plan
+    is_light = not (plan.resizes or plan.copies)  # those need memory for each packet
+    device.chunk_batch_size *= 1 + is_light
+    if program.copying:
+        # Enough work to pay for two launches, in batches small enough that several overlap.
+        device.batch_size = min(max(STREAM_BATCH_BYTES // program.copying.size, 1024), 8192)
+    elif program.orders_keys or (is_light and not (live or plan.walks_packets or program.calls)):
+        # Launches, or batches' turns, go one after another, and a large batch's takes little longer.
+        device.batch_size, device.slots = 2 * device.batch_size, device.slots // 2

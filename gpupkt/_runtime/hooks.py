@@ -6,7 +6,6 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from gpupkt._engine.clones import Clones
-from gpupkt._engine.headroom import Headroom
 from gpupkt._engine.link_counter import LinkCounter
 from gpupkt._engine.numbering import Numbering
 from gpupkt._engine.order import in_turn
@@ -45,7 +44,7 @@ class Hooks:
         if plan.sections or any(
             each.array.flags.writeable and not each.takes_updates for each in effects.tables
         ):
-            self.hooks.append(device.turnstile(control, config.slots))
+            self.hooks.append(device.turnstile(control, config))
         if program.growing:
             growth = capacity_hook(
                 program.growing, control, config.slots, config.source.live, device.gpu is not None
@@ -59,20 +58,8 @@ class Hooks:
             self.hooks.append(Numbering(config.source, slots.numbers, device.seed, queue))
         if has_state:  # or a batch that they had admitted could wait for an earlier one that they hold back
             self.hooks = in_turn(config.source, self.hooks, before_launch=True)
-        if plan.copies or (plan.resizes and config.layout is None):
-            clones = config.outputs + 1 if plan.copies else 0
-            self.hooks.append(
-                Headroom(
-                    config.source,
-                    slots.headroom,
-                    config.batch_size,
-                    plan.resizes,
-                    plan.untruncates,
-                    clones,
-                    device.longest,
-                    device.memory_registrar(stack),
-                )
-            )
+        if headroom := device.headroom(slots, stack):
+            self.hooks.append(headroom)
         if periods := [table.grace_period for table in effects.tables if table.grace_period]:
             self.hooks.append(stack.enter_context(contextlib.closing(RcuReader(periods, config.slots))))
             self.admissions.append(self.hooks[-1])

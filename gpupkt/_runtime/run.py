@@ -156,12 +156,13 @@ class Run:
         inputs, outbound = tuple(wiring.inputs), fit.asks_for_outbound(self._compiled.graph.ingress)
         outputs = tuple(wiring.outputs)
         order = Order(self.control) if receive and self._may_share_input() else None
-        use = Use(receive, send, writes, in_flight, gpu, inputs, messages, reads, outbound, outputs, order)
+        use = Use(receive, send, writes, in_flight, gpu, inputs, messages, reads, outbound, outputs)
+        use = dataclasses.replace(use, order=order, chunk_bytes=device.chunk_bytes())
         wants_fcs = any(getattr(each, "wants_fcs", False) for each in self._compiled.graph.ingress)
         with_fcs = wants_fcs and all(isinstance(each, NullPort) for each in outputs)
         edits = self._edits()
         use = dataclasses.replace(use, edits=edits, with_fcs=with_fcs or bool(edits and edits.strips_fcs))
-        port.open(use)
+        port.open(dataclasses.replace(use, may_lend_read_only=device.can_copy and self._discards()))
         if port.fit:
             port.fit.apply(port, send)
         if port.pace:
@@ -176,6 +177,13 @@ class Run:
         edits = Edits(has_stages, plan.writes_packets, plan.resizes, plan.moves_addresses, plan.moves_macs)
         strips_fcs = any(each.strips_fcs for each in self._compiled.graph.ingress if isinstance(each, Stage))
         return None if self._compiled.egress else edits._replace(strips_fcs=strips_fcs)
+
+    def _discards(self) -> bool:
+        """Whether nothing reads what the stages write to packets."""
+        device, outputs = self._compiled.ingress, self._wiring.outputs
+        defers = any(device.slow_paths[device.program.plan.first_writer :])
+        kept = self._log or self._recorder or self._compiled.graph.makes_arrays or defers
+        return not kept and all(isinstance(port, NullPort) and not port.fit for port in outputs)
 
     def _may_share_input(self) -> bool:
         """Batch stages, slow paths and timed outputs are serial, so more workers would only wait."""
@@ -200,6 +208,7 @@ class Run:
             control,
             self._log,
             stack,
+            self._discards(),
         )
         self._segments.append(ingress)
         tasks: dict[Task, Worker | None] = {}

@@ -50,8 +50,9 @@ class Segment:
         control: RunControl,
         log: DropLog | None,
         stack: contextlib.ExitStack,
+        discards: bool = False,
     ) -> None:
-        self.device, self.outputs, self.log = device, outputs, log
+        self.device, self.outputs, self.log, self._discards = device, outputs, log, discards
         self.batch_calls: BatchCalls | None = None  # set before `create_workers`
         self.configs = [self._config(*each) for each in rx_queues]
         for source in (
@@ -115,7 +116,9 @@ class Segment:
     def _config(self, source: Source, port: Port | None, input: int) -> WorkerConfig:
         slots, size = self.device.slots, self.device.batch_size
         if isinstance(source, OrderedSource):
-            size = self.device.chunk_batch_size
+            slots, size = 1, self.device.chunk_batch_size
+        elif source.fills_bytes:
+            size = min(size, self.device.driver_batch_size)
         size = max(min(size, RECORD_BUFFER_BYTES // (8 + 8 * self.device.program.record_words)), 1)
         if self.device.longest:
             buffers = 1 + self.device.program.plan.copies * (self.device.outputs + 2)
@@ -125,8 +128,8 @@ class Segment:
             size = min(size, source.lendable // slots)
         back = self.outputs.index(port) if port in self.outputs else -1 if source.live else input
         layout, outputs = self.device.layout_for(port.mbuf_layout) if port else None, len(self.outputs)
-        named = self.device.outputs or 1
-        return WorkerConfig(source, layout, input, named, slots, size, min(outputs, MAX_EXITS), back)
+        named, exits = self.device.outputs or 1, min(outputs, MAX_EXITS)
+        return WorkerConfig(source, layout, input, named, slots, size, exits, back, self._discards)
 
     def _tx_dispatch(self, source: Source, batch_size: int, number: int, control: RunControl) -> TxDispatch:
         tx_queues = []

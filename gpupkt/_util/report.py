@@ -59,6 +59,7 @@ class StageReport(Traffic):
     plan_cause: str | None = None  # why it is in order, with the line
     packets_on_core: int = 0  # of the batches for which a GPU left it to the worker's core
     arms: list[str] = field(default_factory=list)  # of the switches that it is in, the outermost first
+    sampled_seconds: float | None = None  # its share of `group_seconds`, by a GPU's samples
 
     @property
     def indented(self) -> str:
@@ -171,6 +172,7 @@ class Report:
             group = None if stage.group is None else groups.get(stage.group)
             for key in "ns_per_packet", "max_pps":
                 row[key], row[f"group_{key}"] = getattr(stage, key), group and getattr(group, key)
+                row[f"sampled_{key}"] = getattr(report_times.sampled(stage), key)
         return {"format": FORMAT, **found, "bottleneck": self.bottleneck()}
 
     def __str__(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gpupkt._util.formatting import html_table, printable, short_names, text_table
-from gpupkt._util.report_times import phase_seconds, shares, timed
+from gpupkt._util.report_times import phase_seconds, sampled, shares, timed
 
 if TYPE_CHECKING:
     from gpupkt._util.report import Report, StageReport, Traffic
@@ -32,6 +32,7 @@ def as_text(report: Report) -> str:
     table = text_table([row.cells for row in rows], "<>>>>>>").splitlines()
     for text, row in zip(table, rows, strict=True):
         lines += _with_notes(text.ljust(len(table[0])), row.notes)
+    lines += _footnotes(report)
     lines += [f"paced {port.name!r}: {port.pacing}" for port in report.outputs if port.pacing]
     causes = {stage.plan_cause: stage.name for stage in reversed(report.stages) if stage.plan_cause}
     lines += [printable(f"{name} runs in order: {cause}") for cause, name in reversed(causes.items())]
@@ -44,7 +45,7 @@ def as_html(report: Report) -> str:
     report = shortened(report)
     stages = [(*line.cells, " ".join(line.notes)) for line in _stage_lines(report)]
     heads, *workers = _worker_rows(report)
-    caption = f"{_totals(report)} on {report.device}"
+    caption = ". ".join([f"{_totals(report)} on {report.device}", *_footnotes(report)])
     return html_table((*HEADS, ""), stages, caption) + html_table(heads, workers, _bottleneck(report))
 
 
@@ -74,6 +75,11 @@ def cost_cells(row: StageReport | None, seconds: float) -> tuple[str, str, str]:
     )
 
 
+def own_cost_cells(row: StageReport, seconds: float, earlier: StageReport | None = None) -> tuple[str, ...]:
+    """Those of a fused stage, which are marked as sampled."""
+    return tuple(cell and f"~{cell}" for cell in cost_cells(sampled(row, earlier), seconds))
+
+
 def rate_cells(packets: int, size: int, seconds: float) -> tuple[str, str]:
     """The columns Mpps and Gb/s."""
     return f"{packets / seconds / 1e6:,.3f}", f"{size * 8 / seconds / 1e9:,.2f}"
@@ -88,7 +94,8 @@ def _stage_lines(report: Report) -> list[Line]:
 
     def line(name: str, traffic: Traffic, cost: StageReport | None, notes: list[str]) -> Line:
         rates = rate_cells(traffic.packets, traffic.bytes, seconds)
-        return Line((name, f"{traffic.packets:,}", *rates, *cost_cells(cost, seconds)), notes)
+        costs = own_cost_cells(cost, seconds) if cost and cost.seconds is None else cost_cells(cost, seconds)
+        return Line((name, f"{traffic.packets:,}", *rates, *costs), notes)
 
     lines = [
         line(f"in  {port.name}", port, None, _listed("counted", port.counters)) for port in report.inputs
@@ -100,6 +107,11 @@ def _stage_lines(report: Report) -> list[Line]:
     return lines + [
         line(f"out {port.name}", port, None, _listed("counted", port.counters)) for port in report.outputs
     ]
+
+
+def _footnotes(report: Report) -> list[str]:
+    is_sampled = any(stage.sampled_seconds is not None for stage in report.stages)
+    return ["~ is a sampled share of the fused time; the rest of that went on moving packets"] * is_sampled
 
 
 def _notes(stage: StageReport) -> list[str]:

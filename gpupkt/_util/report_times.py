@@ -38,6 +38,14 @@ def timed(stages: Sequence[StageReport], earlier: Sequence[StageReport] = ()) ->
     return found
 
 
+def sampled(row: StageReport, earlier: StageReport | None = None) -> StageReport:
+    """A fused stage with its sampled share as its time, since any `earlier` row of the same run."""
+    if row.sampled_seconds is None or earlier is None:
+        return replace(row, seconds=row.sampled_seconds)
+    seconds = max(row.sampled_seconds - (earlier.sampled_seconds or 0), 0)
+    return replace(row, packets=row.packets - earlier.packets, seconds=seconds)
+
+
 def workers_since(now: Report, then: Report | None) -> list[WorkerReport]:
     if then is None:
         return now.workers
@@ -81,12 +89,23 @@ def bottleneck(now: Report, then: Report | None) -> str | None:
     causes.append((spent["held"], max(behind)[1] if behind else "records"))
     if now.outputs:
         causes.append((spent["sending"], "out " + ", ".join(port.name for port in now.outputs)))
-    own = [(row.seconds or 0, row.name) for index, row in rows.items() if index in worker.stages]
+    own = [
+        (row.seconds or 0, _chief(row, now, then)) for index, row in rows.items() if index in worker.stages
+    ]
     if whole := sum(time for time, _ in own):  # on a GPU, that is not how long the worker waited
         slowest, name = max(own)
         if spent["stages"] * slowest / whole > max(causes)[0]:
             return None if now.device.startswith("cuda") and 0 < fill(worker) < LIGHT_FILL else name
     return max(causes)[1]
+
+
+def _chief(timed: StageReport, now: Report, then: Report | None) -> str:
+    """Its name, or for fused stages that of one which has most of their time."""
+    earlier = then.stages if then else [None] * len(now.stages)
+    for row, old in zip(now.stages, earlier, strict=False):
+        if row.group == timed.group and 2 * (sampled(row, old).seconds or 0) > (timed.seconds or 0):
+            return row.name
+    return timed.name
 
 
 def _awaiting(worker: WorkerReport, behind: float) -> WorkerReport:

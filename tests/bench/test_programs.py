@@ -39,6 +39,7 @@ PROGRAMS = {
     "soak": ("--packets 1e6 --cycles 3 --seconds 2 --repeats 1", "", "of plain"),
     "sources": (f"--packets 4000 {SHORT}", "", "size imix"),
     "spead_loopback": ("--payloads 1024 --count 1000 --repeats 1", "", "of spead2"),
+    "stage_times": ("--repeats 1", "", "pairs that differ twofold"),
     "startup": ("routes --repeats 1", "", "of import numba"),
     "testpmd": (SHORT, "dpdk-testpmd", "From one null device"),
 }
@@ -55,7 +56,7 @@ def test_every_program_is_listed():
 def test_a_program_runs(request, tmp_path, name):
     arguments, peers, words = PROGRAMS[name]
     need_cores(2), need_dpdk(), need_module("pytricia"), *map(need_program, peers.split())
-    if name in ("array_stages", "limits on a GPU"):
+    if name in ("array_stages", "limits on a GPU", "stage_times"):
         request.getfixturevalue("gpu")
     if name in ("interface_capture", "replay") and subprocess.run(["unshare", "--net", "true"]).returncode:
         pytest.skip("needs the right to make network namespaces")

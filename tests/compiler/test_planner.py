@@ -18,6 +18,7 @@ from gpupkt._compiler.analysis.effects import Effects
 from gpupkt._compiler.analysis.plan import Section, TableUse
 from gpupkt._compiler.analysis.positions import Position
 from gpupkt._compiler.planner import make_plan
+from gpupkt._compiler.program import Program
 from gpupkt._stages.steps import steps_of
 
 HELPERS = """
@@ -89,7 +90,7 @@ class Planned:
 
     @property
     def flags(self):
-        return {name for name in self.plan._fields[3:] if getattr(self.plan, name)}
+        return {name for name in self.plan._fields if getattr(self.plan, name) is True}
 
 
 PARALLEL = [
@@ -505,8 +506,11 @@ def test_an_unordered_stage_takes_no_turn_for_a_flows_values():
         ("pkt.grow(0, 1)", "writes_packets resizes"),
         ("pkt.copy_to(1)", "copies coalesced_reads"),
         ("pkt.defer('x')", "defers"),
-        ("pkt.count('n', len(pkt.payload))", "coalesced_reads"),
-        ("pkt.count('n', words.scan(pkt))", "coalesced_reads"),
+        ("pkt.count('n', len(pkt.payload))", "coalesced_reads walks_packets"),
+        ("pkt.count('n', pkt.u8(pkt.u8(0)))", ""),
+        ("for i in range(pkt.length): pkt.count('n', pkt.u8(i))", "walks_packets"),
+        ("pkt.update_checksums()", "writes_packets walks_packets"),
+        ("pkt.count('n', words.scan(pkt))", "coalesced_reads walks_packets"),
     ],
 )
 def test_what_is_done_to_packets(source, flags):
@@ -688,6 +692,12 @@ def test_random_stages_give_the_same_result_in_any_order_that_their_plan_allows(
 )
 def test_a_declared_field_is_a_key(source, order):
     assert Planned(source, prelude="H = gpupkt.Header(id=8, length=8)").orders == [order]
+
+
+def test_the_plan_knows_the_first_stage_that_changes_a_packet():
+    stages = [lambda pkt: pkt.count("n", pkt.ttl), lambda pkt: pkt.grow(0, 1), lambda pkt: pkt.set_u8(0, 1)]
+    assert [Program(stages[:n], fused=True).plan.first_writer for n in (1, 2, 3)] == [1, 1, 1]
+    assert Program(stages[1:], fused=True).plan.first_writer == 0
 
 
 def test_a_header_is_written_and_pushed_only_where_a_stage_says_so():

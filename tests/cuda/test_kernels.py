@@ -256,7 +256,7 @@ def test_compute_sanitizer_is_clean(gpu, tool):
     chosen = "cuda and (memory_kind or out_of_bounds or every_offset or truncation or chain or past_the_end"
     tests += ["tables/test_flow_table.py", "kernels/test_rate_limit.py", "kernels/test_stateful_stages.py"]
     chosen += " or does_not_know or one_new_flow or overspend or come_and_go or edits_and_copies or in_place"
-    chosen += " or cross_mbufs)"
+    chosen += " or cross_mbufs or any_alignment and full or can_grow)"
     command = [need_program("compute-sanitizer"), "--tool", tool, "--error-exitcode", "9"]
     command += [sys.executable, "-m", "pytest", "-q", "-p", "no:xdist", "-k", chosen, *tests]
     done = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True)

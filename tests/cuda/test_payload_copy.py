@@ -46,6 +46,7 @@ def copy(monkeypatch):
         "store_chunk": store_chunk,
         "load_line": load_line,
         "store_tile": store_tile,
+        "tile_address": lambda at: at,
         "store_head": lambda at, size, value: shared.__setitem__(at, value & 255),
         "float_bits": lambda value: int(np.float32(value).view(np.uint32)),
         "multiply_bits": lambda a, b: int((single(a) * single(b)).view(np.uint32)),

@@ -29,7 +29,7 @@ class Threads:
 
         stand_ins = {
             "thread_index": lambda: self.own.index,
-            "active_lanes": lambda: 1 << self.own.index % 32,
+            "lanes_with": lambda value: 1 << self.own.index % 32,
             "ballot": lambda lanes, vote: lanes * bool(vote),
             "bit_count": int.bit_count,
             "sync_lanes": lambda lanes: None,

@@ -71,7 +71,7 @@ def share_capture(path):
         return out.packets, report.warnings
 
     core = str(min(os.sched_getaffinity(0)))
-    with mock.patch("gpupkt._ports.capture.reading.CHUNK", 200):
+    with mock.patch("gpupkt._runtime.devices.base.ComputeDevice.chunk_bytes", lambda self: 200):
         assert outcome([core] * 3) == outcome([core])
 
 

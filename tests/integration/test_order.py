@@ -122,8 +122,8 @@ def test_a_random_program_gives_the_plain_loops_result(device, placements, progr
         packets = traffic(rng, 200 if device == "python" else min(1000 + 20 * batch_size, 20_000))
         sizes = rng.choice([1, 13, 5000, 8192]), rng.choice([1, 8, 150, 150, 5000, 16384]), program.idle
         expected, path = Case(program, *sizes).expected(packets), capture(tmp_path / "in.pcap", packets)
-        for workers in (1, 3) if device == "cpu" else (1,):
-            share(workers, 3000)
+        for workers in (1, 3) if device == "cpu" or (device == "cuda" and batch_size > 32) else (1,):
+            share(workers, 3000 if device == "cpu" else 100_000)
             for where in placements():
                 found = Case(program, *sizes).found(path, device=device, batch_size=batch_size)
                 case = f"{where}, {workers} workers, batches of {batch_size}, sizes {sizes}"

@@ -156,12 +156,12 @@ def test_the_command_writes_csv_to_standard_output(tmp_path):
 
 
 @pytest.mark.slow
-def test_many_workers_give_the_same_rows(share, tmp_path):
+def test_many_workers_give_the_same_rows(compiled_device, share, tmp_path):
     path = cut_capture(tmp_path / "in.pcap", [(each, len(each)) for each in packets() * 40])
     names = [["frame.number", *Fields.NAMES[50:]]]
     one = ours(path, "cpu", names)
     share(3, 900)
-    assert ours(path, "cpu", names) == one
+    assert ours(path, compiled_device, names) == one
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_expressions_equal_a_plain_reassemblers(device, assertions):
     assert across > 2
 
 
-def test_many_cores_give_one_workers_rows(share, tmp_path):
+def test_many_cores_give_one_workers_rows(compiled_device, share, tmp_path):
     rng = random.Random(1)
     sent = [
         each._replace(host=each.host + 4 * n)
@@ -98,7 +98,7 @@ def test_many_cores_give_one_workers_rows(share, tmp_path):
     ]
     path, expressions = write_pcap(tmp_path / "in.pcap", sent), [b"abbab", b"bbbbaaa"]
     share(3, 4000)
-    found = Searched(path, expressions, "cpu")
+    found = Searched(path, expressions, compiled_device)
     assert len(found.report.workers) == 3 and found.rows == Reassembler(expressions, sent).rows
 
 

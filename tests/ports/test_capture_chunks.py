@@ -88,9 +88,9 @@ def saved(name, content):
     return name
 
 
-def outcome(source, stages=(), output="out.pcapng", count=None, **options):
+def outcome(source, stages=(), output="out.pcapng", count=None, device="cpu", **options):
     """All that a user can see of a run, but its times, and the number of its workers."""
-    pipeline, error = gpupkt.Pipeline(source, stages, output, device="cpu", **options), ""
+    pipeline, error = gpupkt.Pipeline(source, stages, output, device=device, **options), ""
     with warnings.catch_warnings(action="ignore", category=gpupkt.PipelineWarning):
         try:
             report = pipeline.run(count=count)
@@ -163,6 +163,16 @@ def test_nearly_every_guess_is_right_in_a_usual_file(share, monkeypatch, kind):
     share(3, 4096)
     assert collect(saved("in", SOUND[kind]), device="cpu").packets == FRAMES
     assert made[0].scouted > 0.7 * len(FRAMES)
+
+
+@pytest.mark.parametrize("size", [24, 60, 64, 188, 1004, 1414, 9000])
+def test_so_it_is_among_blank_packets_of_one_size_and_time(share, monkeypatch, size):
+    real, made = reading.Chunks, []
+    monkeypatch.setattr(reading, "Chunks", lambda *args: made.append(real(*args)) or made[0])
+    share(3, 100_003)
+    content = pcap_header() + (struct.pack("<4I", 0, 0, size, size) + bytes(size)) * (2_000_000 // size)
+    assert gpupkt.Pipeline(saved("in", content), [], "null:").run().rx.packets == 2_000_000 // size
+    assert made[0].scouted > 0.9 * (2_000_000 // size)
 
 
 def test_nothing_follows_the_packet_that_an_output_fails_at(alike):
@@ -250,17 +260,30 @@ def test_state_rows_drop_logs_and_traces_are_in_the_files_order(alike, batch_siz
     assert [each.length for each in seen["trace"]] == list(map(len, FRAMES[:40]))
 
 
+@pytest.mark.parametrize("kind", ["sections", "long packets", "gzip", "too long"])
+@pytest.mark.parametrize("stages", [[thin], [thin, number, note]], ids=["atomic", "in order"])
+def test_a_gpus_workers_give_what_one_core_does(gpu, share, kind, stages):
+    def run(device):
+        NUMBER[0] = 0
+        seen, workers = outcome(saved("in", SOUND.get(kind) or ODD[kind][0]), stages, device=device)
+        return seen | {"rows": ROWS.take()[["tag", "number", "frame"]].tolist()}, workers
+
+    alone, _ = run("cpu")
+    share(3, 5000)
+    assert run(gpu) == (alone, 3)
+
+
 @pytest.mark.slow
-def test_a_flow_table_grows_under_several_workers(share):
+def test_a_flow_table_grows_under_several_workers(share, compiled_device):
     flows = gpupkt.FlowTable({"key": "u4"}, ["n"])
 
     def count(pkt):
         entry, _ = flows.insert(pkt, pkt.u32(0))
         flows.values.n[entry] += 1
 
-    share(4, 5000)
+    share(4, 5000 if compiled_device == "cpu" else 100_000)
     saved("in", pcap_header() + b"".join(record(struct.pack(">I10x", n % 250_000)) for n in range(300_000)))
-    gpupkt.Pipeline("in", [count], device="cpu").run()
+    gpupkt.Pipeline("in", [count], device=compiled_device).run()
     assert flows.to_array()[["key", "n"]].tolist() == [(key, 1 + (key < 50_000)) for key in range(250_000)]
 
 
@@ -307,8 +330,9 @@ def test_no_update_is_lost_where_stages_run_at_once(share, partner):
 STUCK = """
 import json, sys, gpupkt
 from gpupkt._ports.capture import reading
-from gpupkt._runtime import watchdog
-watchdog.STUCK_SECONDS, reading.CHUNK, reading.BYTES_A_WORKER, reading.usable_cores = 1, 760, 1, lambda: 4
+from gpupkt._runtime import devices, watchdog
+watchdog.STUCK_SECONDS, reading.BYTES_A_WORKER, reading.usable_cores = 1, 1, lambda: 4
+devices.ComputeDevice.chunk_bytes = lambda self: 760
 LAPS, NUMBER = gpupkt.Table.zeros(1), gpupkt.Table.zeros(1)
 def endless(pkt):
     while pkt.length == 61:

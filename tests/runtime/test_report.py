@@ -4,10 +4,13 @@ import dataclasses
 import json
 import time
 
+import numpy as np
 import pytest
 
 import gpupkt
+from gpupkt._packet.verdict_codes import COUNTER_WORDS, KERNEL_CYCLES, STAGE_CYCLES
 from gpupkt._runtime.stats.merge import merged
+from gpupkt._runtime.stats.sampling import shares_of
 from gpupkt._runtime.stats.snapshot import stats_of
 from gpupkt._runtime.stats.views import activity
 from gpupkt._util.formatting import short_names
@@ -160,3 +163,20 @@ def test_a_stream_that_makes_packets_has_a_worker_of_its_own():
 
     assert bottleneck(0.3, "null:") == "ponder"
     assert bottleneck(0, "null:?pps=10&name=paced") == "out paced"
+
+
+def test_fused_stages_have_sampled_shares_that_rank_them(gpu):
+    stages = [spinning("light", 100), spinning("heavy", 4000), spinning("middle", 1000)]
+    report = gpupkt.Pipeline(numbered(8192), stages, "null:", device=gpu).run()
+    light, heavy, middle = (each.sampled_seconds for each in report.stages)
+    assert 0 < light < middle < heavy and light + middle + heavy <= report.stages[0].group_seconds
+    assert report.to_dict()["stages"][1]["sampled_ns_per_packet"] == pytest.approx(heavy * 1e9 / 8192)
+    assert str(report).count("~") == 3 * 3 + 1 and "sampled" in str(report)
+
+
+def test_a_fused_time_is_divided_by_the_samples_and_by_the_cores_own_times():
+    counters, on_core = np.zeros((4, COUNTER_WORDS), np.int64), {range(1, 2): 0.5, range(2, 4): 1.5}
+    assert [*shares_of(range(1, 4), 2, counters, on_core)] == [0.5, None, None]
+    counters[1:, STAGE_CYCLES], counters[1, KERNEL_CYCLES] = (10, 20, 40), 100
+    assert [*shares_of(range(1, 4), 10, counters, {})] == [1, 2, 4]
+    assert [*shares_of(range(1, 4), 12, counters, on_core)] == [1.5, 2.5, 5]

@@ -45,7 +45,7 @@ class PreloadedLink(JobLink):
 class PcapDriverLink(JobLink):
     path = "DPDK's pcap driver, which fills a new mbuf for each packet, to a null device, which frees it"
     loops = True
-    _SPARE = 32768  # mbufs, besides those in which the driver keeps the capture
+    _SPARE = 16384  # mbufs, besides those in which the driver keeps the capture
 
     def __init__(self, cell: Cell, settings: Settings) -> None:
         from gpupkt._ports.dpdk import DevicePort

@@ -76,5 +76,7 @@ class Plan(NamedTuple):
     copies: bool = False
     defers: bool = False
     coalesced_reads: bool = False  # a stage may call `span`
+    walks_packets: bool = False  # it may go over a whole packet, and not just its headers
     moves_addresses: bool = False  # it may write an IP address, as any write to raw bytes may
     moves_macs: bool = False
+    first_writer: int = 0  # no stage before this one changes a packet

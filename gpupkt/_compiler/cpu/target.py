@@ -155,6 +155,9 @@ class CpuTarget(Target):
     def load_word(self, builder: Any, address: Any) -> Any:
         return builder.load(self.pointer(builder, address, I64), align=1)
 
+    def store_word(self, builder: Any, address: Any, value: Any) -> None:
+        builder.store(value, self.pointer(builder, address, I64), align=1)
+
     def acquire(self, builder: Any, address: Any, host: bool = False) -> Any:
         return builder.load_atomic(self.pointer(builder, address, I64), "acquire", 8)
 

@@ -92,13 +92,16 @@ def make_intrinsics(target: Target) -> dict[str, Any]:
         return INT(INT), lambda context, builder, signature, args: target.load_word(builder, args[0])
 
     def store_word(typing: Any, address: Any, value: Any) -> Any:
-        def emit(builder: Any, address: Any, value: Any) -> None:
-            builder.store(value, target.pointer(builder, address, I64), align=1)
-
-        return types.void(INT, INT), action(emit)
+        return types.void(INT, INT), action(target.store_word)
 
     def fetch_line(typing: Any, address: Any, size: Any) -> Any:
         return INT(INT, INT), lambda context, builder, signature, args: args[0]
+
+    def on_gpu(typing: Any) -> Any:
+        return types.boolean(), lambda *_: ir.IntType(1)(target.name == "cuda")
+
+    def copy_packet(typing: Any, head: Any, near: Any, data: Any, size: Any, to: Any) -> Any:
+        return types.void(*[INT] * 5), action(lambda *_: None)
 
     def fence(typing: Any) -> Any:
         return types.void(), action(target.fence)
@@ -224,7 +227,7 @@ def make_intrinsics(target: Target) -> dict[str, Any]:
 
     plain = [signed, load, store, load_line, load_head, store_head, add_to_counter, prefetch, out_of_line]
     plain += [load_word, fetch_line, fence, double_bits, load_from_host, store_for_host, at_site]
-    plain += [get_turn, put_turn, try_lock, back_off, store_word, swap_bytes, likely]
+    plain += [get_turn, put_turn, try_lock, back_off, store_word, swap_bytes, likely, on_gpu, copy_packet]
     typers: dict[str, Any] = {
         typer.__name__: typer for typer in [*plain, new_packet, name_code, linked, fault, guarded]
     }

@@ -217,6 +217,9 @@ class Target:
     def load_word(self, builder: Any, address: Any) -> Any:
         raise NotImplementedError
 
+    def store_word(self, builder: Any, address: Any, value: Any) -> None:
+        raise NotImplementedError
+
     def acquire(self, builder: Any, address: Any, host: bool = False) -> Any:
         """Reads a word afresh, and with it all that was written before its `release`.
 

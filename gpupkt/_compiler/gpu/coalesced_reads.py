@@ -16,6 +16,7 @@ from gpupkt._compiler.gpu.primitives import (
     store_tile,
     sync_lanes,
     thread_index,
+    tile_address,
 )
 from gpupkt._packet.abi import SHARED_BYTES, TILE, WARP
 from gpupkt._packet.access import CHUNK, LINE
@@ -84,4 +85,4 @@ def fetch_line(address: int, size: int) -> int:
     )
     sync_lanes(lanes)
     store_line(buffer, own)
-    return buffer + address % LINE
+    return tile_address(buffer + address % LINE)

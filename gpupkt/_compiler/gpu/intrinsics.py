@@ -39,6 +39,11 @@ def tile(builder: Any, offset: Any, size: int) -> Any:
     return builder.bitcast(byte, ir.IntType(8 * size).as_pointer(SHARED))
 
 
+def anywhere(builder: Any, address: Any, offset: int, kind: Any) -> Any:
+    """A pointer into shared memory or the GPU's own, whichever the address lies in."""
+    return builder.inttoptr(builder.add(address, I64(offset)), kind.as_pointer())
+
+
 def make_gpu_intrinsics(target: Target) -> dict[str, Any]:
     def value(emit: Any) -> Any:
         return lambda context, builder, signature, args: emit(builder, *args)
@@ -54,6 +59,16 @@ def make_gpu_intrinsics(target: Target) -> dict[str, Any]:
 
     def clock_ns(typing: Any) -> Any:
         return INT(), value(lambda builder: ptx(builder, I64, "mov.u64 $0, %globaltimer;", "=l"))
+
+    def cycles(typing: Any) -> Any:
+        return INT(), value(lambda builder: ptx(builder, I64, "mov.u64 $0, %clock64;", "=l"))
+
+    def tile_address(typing: Any, offset: Any) -> Any:
+        def emit(builder: Any, offset: Any) -> Any:
+            start = builder.addrspacecast(tile(builder, I64(0), 1), I8.as_pointer())
+            return builder.add(builder.ptrtoint(start, I64), offset)
+
+        return INT(INT), value(emit)
 
     def sync_warp(typing: Any) -> Any:
         return types.void(), action(lambda builder: nvvm(builder, "bar.warp.sync", VOID, I32(-1)))
@@ -194,5 +209,5 @@ def make_gpu_intrinsics(target: Target) -> dict[str, Any]:
     typers: list[Any] = [thread_index, block_index, clock_ns, float_bits, multiply_bits, half_bits]
     typers += [sync_warp, sync_lanes, active_lanes, bit_count, nth_lane, shuffle, shuffle_among]
     typers += [load_chunk, store_chunk, store_tile, acquire, read_host, publish, exchange, set_low_bit]
-    typers += [ballot, sleep, load_relaxed, swap, lanes_with]
+    typers += [ballot, sleep, load_relaxed, swap, lanes_with, cycles, tile_address]
     return {typer.__name__: target.extending.intrinsic(typer) for typer in typers}

@@ -2,7 +2,7 @@
 
 Host memory is slow to touch byte by byte, so eight neighbouring threads fetch each packet's head
 in one coalesced PCIe read, into shared memory. Stages work on that copy, and the chunks that they changed
-are written back in the same way.
+are written back in the same way. `staging.py` does as much for the packets that stages reach further into.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from gpupkt._compiler.dispatch import (
     make_runner,
     mbuf_time,
     open_described,
+    open_room,
     verdict_so_far,
 )
 from gpupkt._compiler.gpu.primitives import (
@@ -29,21 +30,25 @@ from gpupkt._compiler.gpu.primitives import (
     store_tile,
     sync_warp,
     thread_index,
+    tile_address,
 )
 from gpupkt._compiler.gpu.readiness import is_refused, vote
+from gpupkt._compiler.gpu.stage_times import add_time, begin
+from gpupkt._compiler.gpu.staging import copy_bytes, write_back_copies
 from gpupkt._compiler.gpu.table_updates import apply_updates
 from gpupkt._packet import Packet
-from gpupkt._packet.abi import BLOCK, HEAD, TILE, WARP, Launch
-from gpupkt._packet.access import CHUNK
+from gpupkt._packet.abi import BLOCK, HEAD, SAMPLED_WARPS, TILE, WARP, Launch
+from gpupkt._packet.access import CHUNK, stage_whole
 from gpupkt._packet.layers import ETHERNET
 from gpupkt._packet.primitives import load, load_line, new_packet, store
 from gpupkt._packet.turns import begin_packet, close_section, open_section
-from gpupkt._packet.verdict_codes import SHARED, SKIP, UNREGISTERED
+from gpupkt._packet.verdict_codes import COUNTER_WORDS, KERNEL_CYCLES, SHARED, SKIP, UNREGISTERED
 
 CHUNKS = HEAD // CHUNK
 OWNERS = WARP // CHUNKS  # packets that a warp serves in one turn
 CACHE_LINE = 64
 ADDRESS = (1 << 48) - 1
+CLEAN = 1 << 62  # past every place that a stage can write
 
 
 def owner(turn: int) -> int:
@@ -103,14 +108,19 @@ def write_back(address: int, size: int, dirty: int) -> None:
             )
             store_chunk(chunk, words)
             continue
-        at, stop = max(start, chunk), min(end, chunk + CHUNK)
-        while at < stop:
-            if at % 4 == 0 and at + 4 <= stop:
-                store(at, 4, load_line(tile + at - chunk, 4))
-                at += 4
-            else:
-                store(at, 1, load_line(tile + at - chunk, 1))
-                at += 1
+        copy_bytes(max(start, chunk), min(end, chunk + CHUNK), tile_address(tile) - chunk)
+
+
+def write_changes(pkt: Packet) -> None:
+    """The whole warp calls this."""
+    start, end, shift = pkt._data, pkt._data + pkt._near, pkt._head - pkt._data
+    low, high = max(pkt._dirty_start - shift, start), min(pkt._dirty_end - shift, end)
+    in_tile, staged = low < high and pkt._tile != 0, low < high and pkt._tile == 0
+    first = start & -CHUNK
+    dirty = (2 << (high - 1 - first >> 4)) - (1 << (low - first >> 4)) if in_tile else 0
+    write_back(start, pkt._near if in_tile else 0, dirty)
+    low, high = max(low & -CACHE_LINE, start), min(high + CACHE_LINE - 1 & -CACHE_LINE, end)
+    write_back_copies(low, high if staged else 0, shift)
 
 
 def make_opener(group: Group) -> Callable[[Packet, Launch, int, bool], int]:
@@ -144,19 +154,36 @@ def make_opener(group: Group) -> Callable[[Packet, Launch, int, bool], int]:
     return in_mbuf
 
 
-def make_kernel(steps: Step, group: Group) -> Callable[[Launch], None]:
+def make_unstaged(step: Step) -> Step:
+    """For a stream's last stage. Its payloads have their own copy, and would cross PCIe twice."""
+
+    def unstaged(pkt: Packet) -> None:
+        pkt._staging = 0
+        step(pkt)
+
+    return unstaged
+
+
+def make_kernel(steps: Step, group: Group, stages: range) -> Callable[[Launch], None]:
     open_packet, run, writes = make_opener(group), make_runner(steps, group), group.writes
     unread, updated, sections = group.unread, group.updated, len(group.sections)
     votes = group.keeps_order and group.layout is not None
+    may_be_read_only = writes and group.layout is None
+    resizes = group.resizes
+    is_fused, kernel_cycles = len(stages) > 1, 8 * (stages.start * COUNTER_WORDS + KERNEL_CYCLES)
 
     def kernel(launch: Launch) -> None:
         began = clock_ns()
         i = block_index() * BLOCK + thread_index()
         output = verdict_so_far(launch, i) if i < launch.packets else ~SKIP
         pkt = new_packet()
+        pkt._sampled = is_fused and i // WARP % SAMPLED_WARPS == launch.sampled
+        begun = begin() if pkt._sampled else 0
         verdict = open_packet(pkt, launch, i, output >= 0)
         ready = output >= 0 and verdict == 0
-        pkt._head, pkt._tile = thread_index() * TILE + pkt._data % CHUNK, HEAD
+        pkt._head, pkt._tile = tile_address(thread_index() * TILE + pkt._data % CHUNK), HEAD
+        pkt._staging, pkt._staging_size = launch.staging + i * launch.staging_size, launch.staging_size
+        pkt._dirty_start = CLEAN
         pkt._near = min(pkt._near, HEAD - pkt._data % CHUNK) if ready else 0
         if unread:
             pkt._near = min(pkt._near, pkt._length - unread if pkt._length > unread else HEAD)
@@ -170,16 +197,24 @@ def make_kernel(steps: Step, group: Group) -> Callable[[Launch], None]:
         if updated:
             apply_updates(launch.updates, launch.updated)
         if ready:
+            if may_be_read_only and launch.read_only and (resizes or pkt._near < pkt._length):
+                if resizes:
+                    open_room(pkt, launch, i)
+                stage_whole(pkt)
             verdict = run(pkt, launch, i, output)
         elif sections and i < launch.packets:
             begin_packet(launch, i, sections)
             for _ in range(sections):
                 open_section(0)
                 close_section()
-        if writes:
-            write_back(pkt._data, pkt._near, pkt._dirty)
+        if writes and not launch.discards:
+            write_changes(pkt)
         if output >= 0:
             store(launch.verdict + 4 * i, 4, verdict)
+        if is_fused:
+            sync_warp()
+        if pkt._sampled:
+            add_time(launch.counters + kernel_cycles, begun)
         if thread_index() % WARP == 0:
             ended = clock_ns()
             store_chunk(launch.clocks + CHUNK * (i // WARP), (began, began >> 32, ended, ended >> 32))

@@ -21,6 +21,7 @@ from gpupkt._compiler.gpu.primitives import (
     store_tile,
     sync_warp,
     thread_index,
+    tile_address,
 )
 from gpupkt._compiler.reorder_keys import Copying
 from gpupkt._packet.abi import BLOCK, WARP
@@ -69,7 +70,7 @@ def keep(words: Chunk, at: int, low: int, high: int) -> None:
     elif low - CHUNK < at < high:
         for k in range(CHUNK):
             if low <= at + k < high:
-                store_head(at + k, 1, words[k >> 2] >> 8 * (k & 3))
+                store_head(tile_address(at + k), 1, words[k >> 2] >> 8 * (k & 3))
 
 
 def request(chunk: int, address: int, size: int) -> Chunk:

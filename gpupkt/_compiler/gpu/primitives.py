@@ -16,6 +16,16 @@ def clock_ns() -> int:
     raise NotImplementedError
 
 
+def cycles() -> int:
+    """This multiprocessor's own count."""
+    raise NotImplementedError
+
+
+def tile_address(offset: int) -> int:
+    """The place for `load_head` of an offset in shared memory."""
+    raise NotImplementedError
+
+
 def active_lanes() -> int:
     """A bit for each of the warp's threads that is here now."""
     raise NotImplementedError

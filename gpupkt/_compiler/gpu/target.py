@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from types import FunctionType, SimpleNamespace
@@ -22,8 +23,8 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from gpupkt._compiler.frontend.numba_types import I8, I32, I64, INT
 from gpupkt._compiler.frontend.passes import Passes, reachable
 from gpupkt._compiler.frontend.target import Target
-from gpupkt._compiler.gpu import coalesced_reads, primitives, turns
-from gpupkt._compiler.gpu.intrinsics import VOID, make_gpu_intrinsics, nvvm, ptx, tile
+from gpupkt._compiler.gpu import coalesced_reads, primitives, staging, turns
+from gpupkt._compiler.gpu.intrinsics import VOID, anywhere, make_gpu_intrinsics, nvvm, ptx, tile
 from gpupkt._compiler.symbols import DESCRIPTOR_WORDS, DESCRIPTORS, ENTRY
 from gpupkt._packet.abi import BLOCK, SHARED_BYTES
 
@@ -42,6 +43,7 @@ class CudaTarget(Target):
     def add_own_intrinsics(self) -> None:
         self.intrinsics |= make_gpu_intrinsics(self)
         self.intrinsics["fetch_line"] = self.link(coalesced_reads.fetch_line)
+        self.intrinsics["copy_packet"] = self.link(staging.copy_packet)
 
     def jit(self, function: FunctionType) -> Any:
         return cuda.jit(device=True, **self.options)(function)
@@ -64,22 +66,31 @@ class CudaTarget(Target):
     def load_head(self, builder: Any, address: Any, size: int) -> Any:
         value = I32(0)
         for i in range(size):
-            byte = builder.load(tile(builder, builder.add(address, I64(i)), 1))
+            byte = builder.load(anywhere(builder, address, i, I8))
             value = builder.or_(builder.shl(value, I32(8)), builder.zext(byte, I32))
         return builder.zext(value, I64)
 
     def store_head(self, builder: Any, address: Any, size: int, value: Any) -> Any:
         for i in range(size):
             byte = builder.trunc(builder.lshr(value, I64(8 * (size - 1 - i))), I8)
-            stored = builder.store(byte, tile(builder, builder.add(address, I64(i)), 1))
+            stored = builder.store(byte, anywhere(builder, address, i, I8))
         return stored
 
     def load_word(self, builder: Any, address: Any) -> Any:
-        value = I64(0)
+        """It reads the three aligned words around it, which every copy of a packet has room for."""
+        start = builder.and_(address, I64(-4))
+        words = [builder.load(anywhere(builder, start, 4 * i, I32)) for i in range(3)]
+        bits = builder.shl(builder.trunc(address, I32), I32(3))
+        low, high = (
+            ptx(builder, I32, "shf.r.wrap.b32 $0, $1, $2, $3;", "=r,r,r,r", *pair, bits, pure=True)
+            for pair in itertools.pairwise(words)
+        )
+        return builder.or_(builder.zext(low, I64), builder.shl(builder.zext(high, I64), I64(32)))
+
+    def store_word(self, builder: Any, address: Any, value: Any) -> None:
         for i in range(8):
-            byte = self.load_line(builder, builder.add(address, I64(i)), 1)
-            value = builder.or_(value, builder.shl(byte, I64(8 * i)))
-        return value
+            byte = builder.trunc(builder.lshr(value, I64(8 * i)), I8)
+            builder.store(byte, anywhere(builder, address, i, I8))
 
     def acquire(self, builder: Any, address: Any, host: bool = False) -> Any:
         return ptx(builder, I64, f"ld.acquire.{SCOPES[host]}.global.u64 $0, [$1];", "=l,l,~{memory}", address)

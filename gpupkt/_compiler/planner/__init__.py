@@ -74,7 +74,9 @@ def make_plan(effects: Effects, ordered: Sequence[bool], positions: Sequence[Pos
                 else StagePlan("by key", stages[stage].tables)
             )
     flags = {flag: flag in trace.flags for flag in PACKET_FLAGS + ADDRESS_FLAGS}
-    return Plan(tuple(stages), tuple(section for section, _ in sections), tuple(uses), **flags)
+    return Plan(tuple(stages), tuple(section for section, _ in sections), tuple(uses), **flags)._replace(
+        first_writer=0 if trace.escaped else trace.first_writer
+    )
 
 
 def _interpret(effects: Effects, positions: Sequence[Position], folds: bool) -> Trace:
@@ -87,6 +89,7 @@ def _interpret(effects: Effects, positions: Sequence[Position], folds: bool) -> 
             packets.hand_to_python(trace, effects.names.values)
         else:
             interpreter.run_stage(index, effects.roots[index])
+        trace.first_writer += "writes_packets" not in trace.flags
         for skips in position.exits:
             arriving.setdefault(index + 1 + skips, []).append(trace.state.copy())
     return trace

@@ -280,7 +280,9 @@ class Interpreter:
                 states = [state.keeping(live) for state in states]
             state = merge(states, symbol()) if len(states) > 1 else states[0]
             if label in frame.routine.loops:
+                self.trace.loops += 1
                 self._run_loop(frame, label, state, pending)
+                self.trace.loops -= 1
             else:
                 self._run_block(frame, label, state, pending)
 

@@ -27,7 +27,8 @@ FLAGS = {
     "untruncate": {"writes_packets", "resizes", "untruncates"},
     "copy_to": {"copies", "coalesced_reads"},
     "defer": {"defers"},
-    "payload": {"coalesced_reads"},
+    "payload": {"coalesced_reads", "walks_packets"},
+    "update_checksums": {"writes_packets", "walks_packets"},
 }
 MOVES = {
     **{name: {"moves_addresses"} for name in ("src", "dst", *ADDRESS_PAIRS)},
@@ -105,6 +106,8 @@ def hand_to_python(trace: Trace, names: Iterable[str]) -> None:
 def call_method(trace: Trace, pkt: Value, name: str, args: Sequence[Value]) -> Value:
     tables.consume(trace, *args)
     trace.flags |= FLAGS.get(name, set())
+    if trace.loops and (name in READERS or name.startswith("set_u")):
+        trace.flags.add("walks_packets")
     if name in READERS:
         return read_anywhere(trace, name, *pkt.args, *args)
     if name == "inner_at":
@@ -146,7 +149,7 @@ def call_built_in(trace: Trace, function: FunctionType, args: Sequence[Value]) -
     if function is primitives.double_bits:
         return term("op", name, *args)
     if function is access.span or function.__module__ == payload.__name__:
-        trace.flags.add("coalesced_reads")
+        trace.flags |= FLAGS["payload"]
     if function in (access.poke, payload.put) or (
         function.__module__ in CHANGING_MODULES and len(others) < len(args)
     ):

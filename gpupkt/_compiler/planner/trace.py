@@ -12,7 +12,15 @@ from gpupkt._compiler.planner.state import BYTES, OUTPUT, Event, State
 from gpupkt._compiler.planner.values import Value, parts, symbol
 from gpupkt._util.errors import CompileError
 
-PACKET_FLAGS = ("writes_packets", "resizes", "untruncates", "copies", "defers", "coalesced_reads")
+PACKET_FLAGS = (
+    "writes_packets",
+    "resizes",
+    "untruncates",
+    "copies",
+    "defers",
+    "coalesced_reads",
+    "walks_packets",
+)
 ADDRESS_FLAGS = ("moves_addresses", "moves_macs")
 
 
@@ -82,6 +90,8 @@ class Trace:
     used: set[Value] = field(default_factory=set)  # those that matter, other than by being stored in a table
     choices: set[Value] = field(default_factory=set)  # the objects that variables have held
     flags: set[str] = field(default_factory=set)  # of PACKET_FLAGS and ADDRESS_FLAGS
+    first_writer: int = 0
+    loops: int = 0  # that it is inside
     opaque: dict[int, Blame] = field(default_factory=dict)  # by stage: what cannot be followed
     escaped: bool = False
     meta_set: set[str] = field(default_factory=set)

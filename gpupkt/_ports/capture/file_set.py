@@ -81,7 +81,7 @@ class FileSet:
                 )
                 if is_pipe:
                     file.pipe, self._open[reader] = reader, (file, cleanup.pop_all())
-                elif self._merge and (times := reader.first_times()):
+                elif self._merge and (times := [time for time, _ in reader.first_packets()]):
                     file.starts, file.lasts_until = times[0], max(times)
                 self.files.append(file)
         if not self.files:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpupkt._packet.layers import ETHERNET
 from gpupkt._ports.base import Port, Use
-from gpupkt._ports.capture.file_set import FileSet, expand
+from gpupkt._ports.capture.file_set import FileSet, expand, open_capture
 from gpupkt._ports.capture.metadata import Metadata
 from gpupkt._ports.capture.reading import CaptureInput, Opened
 from gpupkt._ports.capture.writing import Output, Writing, first_free, numbered
@@ -46,6 +46,21 @@ class CapturePort(Port):
         with suppress(InputError):  # a pattern may match by the time that the port is opened
             return [Path("/dev/stdin" if path == "-" else path) for path in self._input_paths() if receives]
         return []
+
+    def input_bytes(self) -> int | None:
+        paths = self.files_read(True)
+        if self._reading.loop and paths and self._target != "-" and all(map(os.path.isfile, paths)):
+            return self._reading.loop * sum(map(os.path.getsize, paths))
+        return None
+
+    def readers(self) -> tuple[int, float]:
+        with suppress(Error), ExitStack() as cleanup:
+            if self.input_bytes() and self._reading.loop == 1:
+                paths = self._input_paths()
+                sample = open_capture(paths[0], 0, lambda _: None, cleanup)[1].first_packets()
+                length = sum(size for _, size in sample) / max(len(sample), 1)
+                return self._reading.workers(paths, len(self.cores)), length
+        return 0, 0
 
     def is_all_ethernet(self, receives: bool) -> bool:
         """A pcapng file can add an interface anywhere, and a pipe's header can be read only once."""

@@ -2,6 +2,9 @@ from libc.stdint cimport uint8_t, uint64_t
 
 from gpupkt._engine.memory cimport Memory
 
+cdef enum:
+    BYTES_A_PACKET = 2048  # of those in flight
+
 
 cdef class ReadBuffer:
     cdef Memory memory

@@ -25,7 +25,6 @@ cdef extern from * nogil:
 cdef enum:
     CHUNK = 128 << 10  # of one read: it is still in the core's own cache when stages and the output get to it
     SLACK = 256  # after the ring, for a kernel that loads whole lines
-    BYTES_A_PACKET = 2048
     LARGEST = 128 << 20
 
 

@@ -36,4 +36,5 @@ cdef class CaptureReader(Source):
     cdef CaptureReader scout(self, ReadBuffer buffer)
     cdef size_t likely_size(self, size_t at) noexcept nogil
     cdef bint guess(self, size_t before) noexcept nogil
+    cdef bint find_chain(self, size_t before, size_t longest) noexcept nogil
     cdef bint stands_at(self, uint64_t offset) noexcept nogil

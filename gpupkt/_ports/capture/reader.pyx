@@ -11,6 +11,7 @@ cdef enum:
     SMALL_FILE = 256 << 10  # it gains nothing from a huge page, even if it is compressed
     LOOKAHEAD = 256  # packets
     CHAIN = 4  # likely records in a row that make a guess
+    USUAL_RECORD = 2048
 
 
 cdef class CaptureReader(Source):
@@ -42,14 +43,14 @@ cdef class CaptureReader(Source):
                 raise self.stream.damaged(self.buffer.total, "it ends inside its file header")
             self.stream.wait()
 
-    def first_times(self):
-        """The times of the first few packets, which it uses up. None are given only if there are none."""
+    def first_packets(self):
+        """Uses up the first few packets, for their times and lengths. It is empty only if there are none."""
         cdef BatchStorage few = BatchStorage(LOOKAHEAD)
         while True:
             with nogil:
                 self.advance(&few.batch, LOOKAHEAD)
             if few.batch.count or self.exhausted():
-                return [few.batch.time[i] for i in range(few.batch.count)]
+                return [(few.batch.time[i], few.batch.length[i]) for i in range(few.batch.count)]
             self.stream.wait()
 
     cdef void parse(self, Batch* batch, int until) noexcept nogil:
@@ -152,13 +153,18 @@ cdef class CaptureReader(Source):
 
     cdef bint guess(self, size_t before) noexcept nogil:
         """Moves the buffer's `start` to what looks like its first record, if one is `before` that place."""
+        # A header that is read a byte early shows 256 times the length, which among packets of one size can
+        # lead to another such place. So short records are tried first.
+        return self.find_chain(before, USUAL_RECORD) or self.find_chain(before, self.buffer.size)
+
+    cdef bint find_chain(self, size_t before, size_t longest) noexcept nogil:
         cdef size_t start, at, size
         cdef int chain
-        for start in range(min(before, self.buffer.end)):
+        for start in range(min(before, self.buffer.end, longest)):
             at, chain = start, 0
             while chain < CHAIN and at < self.buffer.end:
                 size = self.likely_size(at)
-                if not size:
+                if not 0 < size <= longest:
                     break
                 at, chain = at + size, chain + 1
             if chain == CHAIN or (chain > 1 and at >= before):

@@ -20,7 +20,6 @@ from gpupkt._ports.memory.replay import ReplaySource
 from gpupkt._util.errors import InputError
 
 _SMALL = 16 << 20  # a loop over no more bytes than this is preloaded, since opening files would set its pace
-CHUNK = 224 << 10  # it stays in a core's own cache, and is one batch even if it is all ARP
 BYTES_A_WORKER = 8 << 20  # fewer do not pay for starting one
 MOST_WORKERS = 16  # more would only wait for their turns
 
@@ -50,7 +49,7 @@ class CaptureInput(NamedTuple):
         metadata: Metadata | None,
     ) -> Opened:
         """`cores` is how many the user has named for its workers, or 0."""
-        workers = self._workers(paths, cores) if use.order else 1
+        workers = self.workers(paths, cores) if use.order else 1
         unpackers = 1 if self.merge else min(cores or usable_cores(), MOST_WORKERS)
         plain = len(paths) == 1 and self == CaptureInput()
         if plain and workers == 1:  # zero-copy from the read buffer
@@ -64,11 +63,11 @@ class CaptureInput(NamedTuple):
         link_type = next((file.link_type for file in file_set.files if file.link_type >= 0), -1)
         if not use.order or workers == 1:
             return Opened([self._file_set_source(file_set, use)], link_type, file_set.bad, False)
-        chunks = Chunks(file_set, use.order, CHUNK)
-        sources: list[Source] = [ChunkSource(chunks) for _ in range(workers)]
+        chunks = Chunks(file_set, use.order, use.chunk_bytes)
+        sources: list[Source] = [ChunkSource(chunks, use.gpu is not None) for _ in range(workers)]
         return Opened(sources, link_type, file_set.bad, plain and file_set.files[0].is_pcap)
 
-    def _workers(self, paths: Sequence[str], cores: int) -> int:
+    def workers(self, paths: Sequence[str], cores: int) -> int:
         """Only files that are read once, in a row, are shared. A pipe may go quiet in mid-chunk."""
         if self.merge or self.preload or self.loop != 1 or "-" in paths:
             return 1
@@ -100,7 +99,7 @@ class CaptureInput(NamedTuple):
                 f"{most:,} bytes"
             ) from None
         count = self.loop * len(packets) or None
-        return ReplaySource(packets, count, use.writes, use.in_flight, delay, self.loop_wait)
+        return ReplaySource(packets, count, use, delay, self.loop_wait)
 
 
 def usable_cores() -> int:

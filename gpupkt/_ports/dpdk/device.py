@@ -25,7 +25,14 @@ from gpupkt._util.files.protection import locked_to_read
 from gpupkt.dpdk import _eal, _ethernet
 from gpupkt.dpdk._cache import QueueCache, QueuePool
 from gpupkt.dpdk._devargs import Devargs
-from gpupkt.dpdk._drivers import Needs, check_data_room, driver_named, for_gpu_memory, ring_length
+from gpupkt.dpdk._drivers import (
+    Needs,
+    check_data_room,
+    driver_named,
+    for_gpu_memory,
+    leaves_bytes_alone,
+    ring_length,
+)
 from gpupkt.dpdk._ethernet import SPARE_MBUFS, EthernetPort
 from gpupkt.dpdk._mempool import DEFAULT_DATA_ROOM, Mempool
 from gpupkt.dpdk._placement import Placement, bytes_each
@@ -319,6 +326,8 @@ class DevicePort(MbufPort):
         kind = CaptureSource if ends else MbufSource
         source = kind(queue, copy_pools, use, self.warnings, lendable, pool.placement.on_gpu)
         source.cache = QueueCache(pool)
+        source.fills_mbufs = True
+        source.fills_bytes = not (self.devargs.pci or leaves_bytes_alone(device.driver, device.devargs))
         self._cleanup.callback(source.cache.close)
         return source
 

@@ -134,6 +134,9 @@ cdef class MbufSource(Source):
         rte_pktmbuf_free_bulk(<rte_mbuf**>batch.handle, batch.count)
         return 0
 
+    cdef bint is_on_host(self) noexcept nogil:
+        return not any_inaccessible(core_access())
+
     cdef void measure(self, Batch* batch) noexcept nogil:
         cdef rte_mbuf** mbufs = <rte_mbuf**>batch.handle
         cdef int i

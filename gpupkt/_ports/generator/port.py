@@ -18,6 +18,8 @@ from gpupkt._ports.options import SignalOptions, TemplateOptions, UdpFlowOptions
 from gpupkt._util.errors import InputError
 from gpupkt._util.user_code import UserCode
 
+FULL_FRAME = 1514
+
 
 class GeneratorPort(Port):
     """Builds one packet for each flow, and plays them in turn. Packets are stamped as they are received."""
@@ -54,6 +56,10 @@ class GeneratorPort(Port):
     def is_reproducible(self) -> bool:
         return True
 
+    def input_bytes(self) -> int | None:
+        longest = FULL_FRAME if self._signal or self._template else max(self._sizes)
+        return None if self._count is None else self._count * longest
+
     def is_all_ethernet(self, receives: bool) -> bool:
         return not self._template
 
@@ -63,7 +69,7 @@ class GeneratorPort(Port):
             return
         packets = self._template.packets if self._template else self._udp_flows()
         self.link_type = int(packets.link_type[0])
-        self.sources = [ReplaySource(packets, self._count, use.writes, use.in_flight)]
+        self.sources = [ReplaySource(packets, self._count, use)]
 
     def _udp_flows(self) -> PacketSet:
         flows = self._flows if self._count is None else max(1, min(self._flows, self._count))

@@ -115,8 +115,11 @@ class TrafficGenerator(Port):
         self._packets = Template(lambda: template, sizes, flows, self._count, seed).packets
         self.link_type = int(self._packets.link_type[0])
 
+    def input_bytes(self) -> int | None:
+        return None if self._count is None else self._count * self._packets.size // len(self._packets)
+
     def open(self, use: Use) -> None:
-        self.sources = [ReplaySource(self._packets, self._count, use.writes, use.in_flight)]
+        self.sources = [ReplaySource(self._packets, self._count, use)]
 
 
 def _several(given: Any) -> list[Any]:

@@ -56,8 +56,11 @@ class PacketsPort(Port):
         if rows:
             self.link_type = rows[0][3]
 
+    def input_bytes(self) -> int | None:
+        return self._packets.size
+
     def open(self, use: Use) -> None:
-        self.sources = [ReplaySource(self._packets, len(self._packets), use.writes, use.in_flight)]
+        self.sources = [ReplaySource(self._packets, len(self._packets), use)]
 
 
 class Collector(Port):

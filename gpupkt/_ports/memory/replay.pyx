@@ -28,9 +28,9 @@ cdef inline uint64_t mark_end(Py_ssize_t packet) noexcept nogil:
 cdef class ReplaySource(Source):
     """Lends `count` packets (None: without end) from a `PacketSet`, looping over it in order.
 
-    It is zero-copy unless stages write to packets that will be needed again; then they get copies. The times
-    of each pass start `delay` nanoseconds after the latest of the one before. If it `waits`, that
-    much time passes too.
+    It is zero-copy unless stages write to packets that will be needed again; then they get copies, from it
+    or from their device. The times of each pass start `delay` nanoseconds after the latest of the one before.
+    If it `waits`, that much time passes too.
     """
 
     cdef readonly object packets
@@ -51,7 +51,7 @@ cdef class ReplaySource(Source):
     cdef Py_ssize_t index
     cdef LoopPause pause
 
-    def __init__(self, packets, count, bint writes, size_t in_flight, delay=0, bint waits=False):
+    def __init__(self, packets, count, use, delay=0, bint waits=False):
         self.pause.length = delay * waits
         self.memory, self.offset, self.link_type = packets.memory, packets.offset, packets.link_type
         self.packets, self.length, self.wire_length = packets, packets.length, packets.wire_length
@@ -63,10 +63,12 @@ cdef class ReplaySource(Source):
             self.period = min(int(self.latest) - int(packets.time[0]) + delay, <object>INT64_MAX)
         if packets.annotations is not None:
             self.annotation = <Annotation*><char*><bytearray>packets.annotations[0]
-        self.immutable = not writes
-        if writes and (self.endless or count > len(packets) or not packets.disposable):
+        self.immutable = not use.writes
+        needed_again = use.writes and (self.endless or count > len(packets) or not packets.disposable)
+        self.read_only = needed_again and use.may_lend_read_only
+        if needed_again and not self.read_only:
             # No larger than it need be, so that it stays in the caches
-            wanted = (in_flight + 1) * (packets.size // len(packets) + (0 if packets.marks is None else 64))
+            wanted = (use.in_flight + 1) * (packets.size // len(packets) + 64 * (packets.marks is not None))
             wanted = min(wanted + min(wanted, packets.size, LARGEST_COPY), LARGEST_ARENA)
             self.sparse = packets.blank_tails and packets.size >= SPARSE * len(packets)
             self.arena = Arena(max(wanted, 2 * (int(packets.length.max()) + 128)))

@@ -13,7 +13,7 @@ from gpupkt._compiler.program import Program
 from gpupkt._compiler.reorder_keys import VALUES
 from gpupkt._engine.batch import BatchStorage
 from gpupkt._engine.executor import Executor
-from gpupkt._engine.headroom import ROW_COUNT
+from gpupkt._engine.headroom import ROW_COUNT, Headroom
 from gpupkt._engine.mbuf_reader import MbufReader
 from gpupkt._engine.memory import Memory, prefault
 from gpupkt._engine.port import Source
@@ -48,6 +48,7 @@ class WorkerConfig:
     batch_size: int
     exits: int  # the outputs that stages can send to at once
     back: int  # the one that replies go to, or -1
+    discards: bool  # nothing reads what the stages write to packets
 
 
 class Slots:
@@ -62,7 +63,7 @@ class Slots:
         self.reorder_keys = [Memory(8 * config.batch_size * key_rows) for _ in self.batches]
         self.sources = [block.address + 8 * config.batch_size * 3 for block in self.reorder_keys]
         row, self._record_words = 8 * config.batch_size, program.record_words
-        has_headroom = program.plan.resizes or program.plan.copies
+        has_headroom = program.plan.resizes or program.plan.copies or config.source.read_only
         self.headroom = [Memory(row * ROW_COUNT) for _ in self.batches if has_headroom]
         self.record_buffers = [
             Memory(row * (1 + program.record_words)) for _ in self.batches if program.records
@@ -137,13 +138,14 @@ class ComputeDevice:
     batch_size: int
     takes_chunks = False  # its workers can share an input, and keep its order
     chunk_batch_size = 4096  # for those workers
+    driver_batch_size = 1024  # the most, if the core writes every packet: so many stay in its cache
     gpu: Gpu | None = None
     seed = 0
 
     def compile(
-        self, program: Program, stages: list[Stage], layouts: set[MbufLayout | None], outputs: int
+        self, program: Program, stages: list[Stage], layouts: set[MbufLayout | None], outputs: int, live: bool
     ) -> None:
-        self.program, self.stages = program, stages
+        self.program, self.stages, self.live = program, stages, live
         self.outputs = outputs  # that `pkt.output` may name
         self.slow_paths = [stage.slow_path for stage in stages]  # a stage may get another when built again
         self.upkeeps = [stage.upkeep for stage in stages]
@@ -170,6 +172,15 @@ class ComputeDevice:
     @property
     def writes_packets(self) -> bool:
         return self.program.plan.writes_packets
+
+    def chunk_bytes(self) -> int:
+        """Of a shared input. So many stay in a core's cache, and are one batch even if they are all ARP."""
+        return 224 << 10
+
+    @property
+    def can_copy(self) -> bool:
+        """Whether it can give the stages their own copies of packets that nothing reads after them."""
+        return False
 
     @property
     def defers(self) -> bool:
@@ -215,12 +226,16 @@ class ComputeDevice:
     def new_claim(self) -> Claim:
         return Claim()
 
-    def turnstile(self, control: RunControl, slots: int) -> Turnstile:
-        return Turnstile(self.claim, control, slots)
+    def turnstile(self, control: RunControl, config: WorkerConfig) -> Turnstile:
+        return Turnstile(self.claim, control, config.slots)
 
     def packets_on_core(self, stage: int) -> int:
         """How many packets were in the batches for which a GPU left a stage to the workers' cores."""
         return 0
+
+    def seconds_on_core(self) -> dict[range, float]:
+        """How long the cores took for those, by the groups that they ran them in."""
+        return {}
 
     def load(self, stack: contextlib.ExitStack) -> None:
         """Loads the code and its tables, and points it at them."""
@@ -244,6 +259,17 @@ class ComputeDevice:
             )
             for number, each in enumerate(slots)
         ]
+
+    def headroom(self, slots: Slots, stack: contextlib.ExitStack, staging_bytes: int = 0) -> Headroom | None:
+        """A worker's hook, if its packets need room or copies. It is called after `executors`."""
+        config, plan = slots.config, self.program.plan
+        if not slots.headroom or (config.layout and not plan.copies):
+            return None
+        clones = config.outputs + 1 if plan.copies else 0
+        return Headroom(
+            config.source, slots.headroom, config.batch_size, plan.resizes, plan.untruncates, clones,
+            self.longest, self.memory_registrar(stack), staging_bytes,
+        )  # fmt: skip
 
     def memory_registrar(self, stack: contextlib.ExitStack) -> Callable[[Memory], None]:
         """A function that lets stages use more host memory, until `stack` closes."""

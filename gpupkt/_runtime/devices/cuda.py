@@ -12,22 +12,27 @@ from gpupkt._compiler import build
 from gpupkt._compiler.gpu.payload_copy import copy_shape
 from gpupkt._compiler.symbols import DESCRIPTORS, ENTRY, descriptors
 from gpupkt._cuda import table_updates
+from gpupkt._cuda.batch_order import BatchOrder
+from gpupkt._cuda.core_runner import CoreRunner
 from gpupkt._cuda.counters import Counters
 from gpupkt._cuda.driver import Gpu
-from gpupkt._cuda.executor import BatchOrder, CudaExecutor
+from gpupkt._cuda.executor import CudaExecutor
 from gpupkt._cuda.launcher import Launcher
 from gpupkt._cuda.mbuf_prefetcher import MbufPrefetcher
 from gpupkt._cuda.mirror import Mirror
 from gpupkt._cuda.pinning import Pins, RegionList
 from gpupkt._cuda.table_updates import TableUpdates, applied_by
 from gpupkt._engine.executor import Executor
+from gpupkt._engine.headroom import Headroom
 from gpupkt._engine.mbuf_reader import MbufReader
 from gpupkt._engine.memory import Memory
+from gpupkt._engine.order import OrderedSource
 from gpupkt._engine.run_control import RunControl
 from gpupkt._engine.turnstile import Claim, Turnstile
 from gpupkt._packet.abi import BLOCK, LAUNCH_WORD, SHARED_BYTES, TURN_WORDS, WARP, MbufLayout
+from gpupkt._packet.access import LINE
 from gpupkt._runtime.devices import sections
-from gpupkt._runtime.devices.base import ComputeDevice, Slots
+from gpupkt._runtime.devices.base import ComputeDevice, Slots, WorkerConfig
 from gpupkt._runtime.devices.host import CoreCode, prefault_tables
 from gpupkt._stream.payload_copier import CudaPayloadCopier, PayloadCopier
 from gpupkt._stream.slot_assigner import SlotAssigner
@@ -38,27 +43,36 @@ from gpupkt._util.errors import InputError, RunError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+# A batch's memory for copies of whole packets holds jumbo frames, or in a small batch any IP packet.
+JUMBO_BYTES, LONGEST_BYTES, SMALL_BATCH = 10 << 10, 80 << 10, 512
+STAGING_SHARE = 512  # it is at most one part in so many of the GPU's
+
 
 class CudaDevice(ComputeDevice):
     fuses, slots, batch_size = True, 8, 4096
+    takes_chunks = True
     gpu: Gpu
     uses_core = True  # for `Program.core`, unless the packets are in the GPU's memory
+    spares_launches = True  # the core runs a live input's small batches, if the stages have no state
 
-    def __init__(self, name: str, gpu: Gpu) -> None:
-        self.name, self.detail, self.gpu = name, gpu.name, gpu
+    def __init__(self, name: str, gpu: Gpu, why: str = "") -> None:
+        self.name, self.detail, self.gpu = name, ", ".join(filter(None, [gpu.name, why])), gpu
         self._copy_code: dict[MbufLayout | None, bytes] = {}
         self._cubins: dict[tuple[MbufLayout | None, range], bytes] = {}
-        self._launchers: dict[Slots, Launcher] = {}
+        self._executors: dict[Slots, CudaExecutor] = {}
         self._core: CoreCode | None = None
-        self._order: BatchOrder | None = None
+        self._runners: list[CoreRunner] = []
         self._counters: Counters | None = None
 
     def compile_for(self, layouts: set[MbufLayout | None]) -> None:
         program = self.program
         if program.plan.sections:
             self.batch_size = min(self.batch_size, sections.largest_batch(self.gpu))
+            self.chunk_batch_size = min(self.chunk_batch_size, sections.largest_batch(self.gpu))
         if program.core and self.uses_core:
             self._core = CoreCode(program, program.core, layouts)
+        elif self.live and program.is_stateless and self.spares_launches:
+            self._core = CoreCode(program, range(program.stages), layouts)
         for layout in layouts:
             if program.copying:
                 self._copy_code[layout] = build.payload_copy_code(program, layout, self.gpu.capability)
@@ -85,6 +99,34 @@ class CudaDevice(ComputeDevice):
             return 2 * SHARED_BYTES + 8 * TURN_WORDS * BLOCK
         return SHARED_BYTES * (1 + self.program.plan.coalesced_reads)
 
+    def chunk_bytes(self) -> int:
+        """A worker reads one chunk while the GPU has another. Two fit its cache, unless the GPU is slower."""
+        plan = self.program.plan
+        return (
+            2 << 20 if plan.coalesced_reads else 1 << 20 if plan.sections or plan.walks_packets else 512 << 10
+        )
+
+    @property
+    def can_copy(self) -> bool:
+        """A copy lasts for one kernel, so that must be the last, and the only one that writes."""
+        plan, last = self.program.plan, self.program.groups[-1:]
+        is_on_gpu = any(
+            plan.first_writer in group and not (self._stays and group in self._core_groups) for group in last
+        )
+        return is_on_gpu and not plan.copies
+
+    def headroom(self, slots: Slots, stack: contextlib.ExitStack, staging_bytes: int = 0) -> Headroom | None:
+        config = slots.config
+        if not (config.discards and self.can_copy) or config.source.on_gpu:
+            return super().headroom(slots, stack)
+        hook = super().headroom(slots, stack, self._staging_bytes(config.batch_size))
+        self._executors[slots].headroom = hook
+        return hook
+
+    def _staging_bytes(self, batch_size: int) -> int:
+        wanted = max(batch_size * JUMBO_BYTES, min(batch_size, SMALL_BATCH) * LONGEST_BYTES)
+        return min(wanted, self.gpu.total_bytes() // STAGING_SHARE & -LINE)
+
     def new_claim(self) -> Claim:
         return Claim(self._settle, self._stays)
 
@@ -99,7 +141,7 @@ class CudaDevice(ComputeDevice):
             self._counters.hand_over_spill(on_core)
 
     def load(self, stack: contextlib.ExitStack) -> None:
-        stack.callback(self._launchers.clear)
+        stack.callback(self._executors.clear)
         if self._core:
             prefault_tables(self.program)
         self._mirrors = [
@@ -141,8 +183,8 @@ class CudaDevice(ComputeDevice):
         }
         return [
             CudaPayloadCopier(
-                assigner, number, each.reorder_keys, each.config.batch_size, self._launchers[each],
-                kernels[each.config.layout], shape, table, each.sources,
+                assigner, number, each.reorder_keys, each.config.batch_size,
+                self._executors[each].launcher, kernels[each.config.layout], shape, table, each.sources,
                 self._clocks((each.config.slots,), shape.threads, stack),
             )
             for number, each in enumerate(slots)
@@ -196,33 +238,53 @@ class CudaDevice(ComputeDevice):
             with moving:
                 self._load_kernels(stack)
         self._counters = counters = stack.enter_context(contextlib.closing(Counters(self.gpu, self.counters)))
-        cores = core.executors(slots, counters.on_core, stack) if core else [None] * len(slots)
         launches = [self._launches(*each, stack) for each in zip(slots, counters.addresses, strict=True)]
-        executors = [self._executor(*each, bool(core), stack) for each in zip(slots, launches, strict=True)]
+        needs_core = bool(core and program.core)
+        executors = [self._executor(*each, needs_core, stack) for each in zip(slots, launches, strict=True)]
+        self._runners = self._core_runners(core, slots, counters, stack) if core else []
+        for executor, runner in zip(executors, self._runners, strict=False):
+            executor.core = runner
         if program.plan.sections:
             sections.give_memory(self.gpu, program, launches, stack)
-            placement = sections.placement_for(program, len(slots)) if core and not self._stays else None
-            group = program.groups.index(self._core_groups[0]) if core else -1
-            spans = [core.span_of(each) if core else (0, 0) for each in program.groups]
-            self._order = BatchOrder(
-                len(slots), self.slots, len(program.groups), self.claim, group, placement
-            )
-            for worker, executor in enumerate(executors):
-                executor.keep_order(
-                    self._order, worker, slots[worker].config.batch_size, cores[worker], spans
-                )
+            self._keep_order(executors, [each.config for each in slots], bool(core))
         return [*executors]
 
-    def turnstile(self, control: RunControl, slots: int) -> Turnstile:
+    def _core_runners(
+        self, core: CoreCode, slots: list[Slots], counters: Counters, stack: contextlib.ExitStack
+    ) -> list[CoreRunner]:
+        spans = [*map(core.span_of, self.program.groups)]
+        return [
+            CoreRunner(executor, spans, each.config.source, self.claim)
+            for executor, each in zip(core.executors(slots, counters.on_core, stack), slots, strict=True)
+        ]
+
+    def _keep_order(self, executors: list[CudaExecutor], configs: list[WorkerConfig], has_core: bool) -> None:
+        program, shared = self.program, isinstance(configs[0].source, OrderedSource)
+        movable = has_core and not self._stays
+        placement = sections.placement_for(program, 1 if shared else len(configs)) if movable else None
+        group = program.groups.index(self._core_groups[0]) if has_core else -1
+        order = BatchOrder(len(configs), self.slots, len(program.groups), self.claim, group, placement)
+        for worker, (executor, config) in enumerate(zip(executors, configs, strict=True)):
+            executor.keep_order(order, worker, config.batch_size)
+            if isinstance(config.source, OrderedSource):
+                executor.take_turns(config.source, sections.turns_of(program))
+
+    def turnstile(self, control: RunControl, config: WorkerConfig) -> Turnstile:
         shares = [
-            sections.share_of(self.gpu, kernel, self._shared_bytes, self.batch_size)
+            sections.share_of(self.gpu, kernel, self._shared_bytes, config.batch_size)
             for kernel in self._kernels.values()
             if self.program.plan.sections
         ]
-        return Turnstile(self.claim, control, slots, self.gpu.ordinal, max(shares, default=0))
+        whole = config.batch_size if isinstance(config.source, OrderedSource) else 0
+        return Turnstile(self.claim, control, config.slots, self.gpu.ordinal, max(shares, default=0), whole)
 
     def packets_on_core(self, stage: int) -> int:
-        return self._order.packets_on_core if self._order and stage in self.program.core else 0
+        is_cores = self._core and any(stage in group for group in self._core.groups)
+        return sum(each.packets for each in self._runners) if is_cores else 0
+
+    def seconds_on_core(self) -> dict[range, float]:
+        seconds = map(sum, zip(*(each.executor.seconds() for each in self._runners), strict=True))
+        return dict(zip(self._core.groups if self._core else [], seconds, strict=False))
 
     def _launches(self, slots: Slots, counters: int, stack: contextlib.ExitStack) -> NDArray[np.int64]:
         config = slots.config
@@ -233,6 +295,11 @@ class CudaDevice(ComputeDevice):
             slots.sources = [sources + 8 * config.batch_size * slot for slot in range(config.slots)]
         arguments = slots.arguments(counters, len(self.program.groups))
         arguments[:, :, LAUNCH_WORD.updates] = self._updates.address if self._updates else 0
+        size = self._staging_bytes(config.batch_size)
+        staging = self.gpu.allocate(size * config.slots)
+        stack.callback(self.gpu.free, staging)
+        arguments[:, :, LAUNCH_WORD.staging] = staging + size * np.arange(config.slots)[:, None]
+        arguments[:, -1, LAUNCH_WORD.discards] = config.discards
         return arguments
 
     def _executor(
@@ -268,12 +335,19 @@ class CudaDevice(ComputeDevice):
         for _ in range(config.slots):
             streams.append(gpu.create_stream())
             stack.callback(gpu.destroy, "cuStreamDestroy_v2", streams[-1])
-        self._launchers[slots] = launcher = Launcher(gpu, streams, self._shared_bytes)
-        prefetcher = MbufPrefetcher(config.layout) if config.layout and not plan.resizes else None
+        launcher = Launcher(gpu, streams, self._shared_bytes)
+        prefetcher = (
+            MbufPrefetcher(config.layout, config.source.fills_mbufs)
+            if config.layout and not plan.resizes
+            else None
+        )
         kernels = [self._kernels.get((config.layout, group), 0) for group in groups]
         ring = self._updates.ring if self._updates else None
-        executor = CudaExecutor(slots.batches, arguments, launcher, kernels, clocks, grow, prefetcher, ring)
-        executor.reader = reader
+        staging = self._staging_bytes(config.batch_size)
+        executor = CudaExecutor(
+            slots.batches, arguments, launcher, kernels, clocks, grow, prefetcher, ring, staging
+        )
+        executor.reader, self._executors[slots] = reader, executor
         return executor
 
     def refresh_counters(self) -> None:

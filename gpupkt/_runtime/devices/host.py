@@ -31,8 +31,8 @@ class CoreCode:
     def __init__(self, program: Program, stages: range, layouts: Iterable[MbufLayout | None]) -> None:
         from gpupkt._compiler.cpu.loader import LoadedCode, processor
 
-        self._program, self._groups = program, program.apart(stages)
-        compiled = [group for group in self._groups if group not in program.calls]
+        self._program, self.groups = program, program.apart(stages)
+        compiled = [group for group in self.groups if group not in program.calls]
         self._code = {
             (layout, group): code
             for layout in layouts
@@ -56,8 +56,8 @@ class CoreCode:
         from gpupkt._compiler.cpu.loader import LoadedCode
 
         program, several = self._program, len(slots) > 1
-        sections = [program.sections_in(group) if several else [] for group in self._groups]
-        stateful = [bool(program.written_by(group) or program.sections_in(group)) for group in self._groups]
+        sections = [program.sections_in(group) if several else [] for group in self.groups]
+        stateful = [*map(program.has_state, self.groups)]
         shared = Mutex() if program.calls else None  # a batch stage cuts a section in two
         mutexes = [shared or Mutex() if each and each[0].in_order else None for each in sections]
         locks = [Memory(SECTION_LOCKS if each else 1) for each in sections if several]
@@ -68,11 +68,11 @@ class CoreCode:
         executors: list[Executor] = []
         with moving:
             for each, own_counters in zip(slots, counters, strict=True):
-                source, keys = each.config.source, [(each.config.layout, group) for group in self._groups]
+                source, keys = each.config.source, [(each.config.layout, group) for group in self.groups]
                 loaded = [*map(self._loaded.get, keys)]
                 arguments = each.arguments(own_counters.ctypes.data, len(loaded))
                 for group, memory in enumerate(locks):
-                    if not isinstance(source, OrderedSource) or self._shares_tables(self._groups[group]):
+                    if not isinstance(source, OrderedSource) or self._shares_tables(self.groups[group]):
                         arguments[:, group, LAUNCH_WORD.sections] = memory.address
                     if stateful[group]:
                         loaded[group] = copy = LoadedCode(self._code[keys[group]])
@@ -80,22 +80,23 @@ class CoreCode:
                 addresses = [one.address if one else 0 for one in loaded]
                 executor = CpuExecutor(each.batches, arguments, mutexes, addresses)
                 if isinstance(source, OrderedSource):
-                    pairs = zip(locks, self._groups, strict=True)
+                    pairs = zip(locks, self.groups, strict=True)
                     waivable = [memory.address * self._commutes(group) for memory, group in pairs]
-                    executor.take_turns(source, stateful, waivable)
+                    firsts = [group.start if program.has_state(group) else -1 for group in self.groups]
+                    executor.take_turns(source, firsts, waivable)
                 executors.append(executor)
             self.point_at_tables()
         return executors
 
     def span_of(self, stages: range) -> tuple[int, int]:
         """The first and the end of its own groups that these stages are, or zeros."""
-        own = [number for number, group in enumerate(self._groups) if group.start in stages]
+        own = [number for number, group in enumerate(self.groups) if group.start in stages]
         return (own[0], own[-1] + 1) if own else (0, 0)
 
     def _shares_tables(self, group: range) -> bool:
         """Whether another group uses its written tables, so that its own turn does not leave it alone."""
         written = self._program.written_by(group)
-        return any(written & self._program.slots_of(other) for other in self._groups if other != group)
+        return any(written & self._program.slots_of(other) for other in self.groups if other != group)
 
     def _commutes(self, group: range) -> bool:
         """Whether its updates give the same result in any order, which the rounding of floats does not."""
@@ -159,10 +160,7 @@ class PythonDevice(HostDevice):
     def make_executors(self, slots: list[Slots], stack: contextlib.ExitStack) -> list[Executor]:
         """Uncompiled stages take no turns, so only one worker at a time runs any that write."""
         program, mutex = self.program, Mutex()
-        mutexes = [
-            mutex if program.written_by(group) or program.sections_in(group) else None
-            for group in program.groups
-        ]
+        mutexes = [mutex if program.has_state(group) else None for group in program.groups]
         return [
             PythonExecutor(
                 each.batches,

@@ -63,6 +63,14 @@ def give_memory(
         worker[:, :, LAUNCH_WORD.openings] = area + number * ring
 
 
+def turns_of(program: Program) -> list[list[int]]:
+    """For each group, the stages whose turns a shared input's batch takes, as it would on a core."""
+    return [
+        [part.start for part in program.apart(group) if program.has_state(part)] for group in program.groups
+    ]
+
+
 def placement_for(program: Program, workers: int) -> Placement:
+    """`workers` is how many cores could run the sections at once."""
     size = sum(program.effects.tables[slot].array.nbytes for slot in program.written_by(program.core))
     return Placement(DRAIN_NS + size / BYTES_A_NANOSECOND, CORE_NS_A_PACKET / workers)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from gpupkt._packet.verdict_codes import CONSUMED, DIVERTED, FIXED_NAMES, GROWN, MAX_NAMES, SENT, SPILLED
 from gpupkt._runtime.stats.losses import FAULTS, Loss, of_stage
+from gpupkt._runtime.stats.sampling import shares_of
 from gpupkt._util.report import PortReport, StageReport, Traffic
 
 if TYPE_CHECKING:
@@ -72,8 +74,14 @@ class SegmentCounts:
             ]
         traffic = self._reaching()
         for number, group in enumerate(device.program.groups):
-            timing = (None, number, seconds[number]) if len(group) > 1 else (seconds[number], None, None)
-            rows += [self._stage_row(index, traffic[index], *timing) for index in group]
+            if len(group) == 1:
+                rows.append(self._stage_row(group[0], traffic[group[0]], seconds[number], None, None))
+                continue
+            shares = shares_of(group, seconds[number], self._counters.sum(axis=0), device.seconds_on_core())
+            rows += [
+                replace(self._stage_row(n, traffic[n], None, number, seconds[number]), sampled_seconds=share)
+                for n, share in zip(group, shares, strict=True)
+            ]
         if self._segment.batch_calls:
             rows = self._segment.batch_calls.amended(rows)
         if not (self._slow and self._segment.slow_path):

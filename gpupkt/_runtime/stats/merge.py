@@ -71,6 +71,7 @@ def _stage(rows: list[StageReport]) -> StageReport:
         rows[0].plan_cause,
         sum(row.packets_on_core for row in rows),
         rows[0].arms,
+        _time([row.sampled_seconds for row in rows]),
     )
 
 

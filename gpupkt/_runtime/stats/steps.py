@@ -32,8 +32,13 @@ def _row(steps: Sequence[StageReport], groups: Counter[int | None]) -> StageRepo
     together = {step.group: step.group_seconds or 0 for step in steps if step.group is not None}
     seconds = sum(step.seconds or 0 for step in steps) + sum(together.values())
     shared = next((group for group in together if groups[group] > 1), None)
+    own = [
+        step.sampled_seconds if step.group == shared else step.seconds or step.sampled_seconds
+        for step in steps
+    ]
     return replace(
         steps[0],
+        sampled_seconds=None if shared is None or None in own else sum(filter(None, own)),
         seconds=seconds if shared is None else None,
         group=shared,
         group_seconds=None if shared is None else seconds,

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TextIO
 from gpupkt._runtime.stats.snapshot import Stats
 from gpupkt._util.formatting import html_table, printable, text_table
 from gpupkt._util.report import StageReport, Traffic, keyed
-from gpupkt._util.report_text import HEADS, cost_cells, rate_cells, shortened
+from gpupkt._util.report_text import HEADS, cost_cells, own_cost_cells, rate_cells, shortened
 from gpupkt._util.report_times import fill, shares, timed, workers_since
 
 STAGE_HEADS = (HEADS[0], *HEADS[2:], "drops/s")
@@ -46,7 +46,8 @@ def activity(now: Stats, then: Stats | None) -> Activity:
             continue
         if n in times:
             rows.append((*row("fused:", stage, earlier.get(key), times[n])[:-1], ""))
-        rows.append(row(stage.indented, stage, earlier.get(key)))
+        cells = row(stage.indented, stage, earlier.get(key))
+        rows.append((*cells[:3], *own_cost_cells(stage, seconds, earlier.get(key)), cells[-1]))
     rows += [
         row(f"out {port.name}", port, then.outputs[n] if then else None) for n, port in enumerate(now.outputs)
     ]

@@ -10,6 +10,7 @@ class Capacity:
     size: int
     uncounted: int
     def __init__(self, size: int, count: NDArray[np.int64]) -> None: ...
+    def counted(self, packets: int) -> None: ...
 
 class CapacityHook(BatchHook):
     def __init__(

@@ -32,6 +32,12 @@ cdef class Capacity:
     def __init__(self, int64_t size, count):
         self.size, self.count = size, count
 
+    def counted(self, int64_t packets):
+        """`count` has been refreshed since so many were `uncounted`."""
+        lock.acquire()
+        self.add(0, -packets)
+        lock.release()
+
     cdef void add(self, int64_t in_flight, int64_t uncounted) noexcept nogil:
         self.in_flight, self.uncounted = self.in_flight + in_flight, self.uncounted + uncounted
 

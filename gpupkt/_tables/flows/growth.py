@@ -61,13 +61,23 @@ class Growth:
 
     def make_room(self, free: int) -> None:
         """Leaves so many entries unused, and a quarter more, so that it is seldom called."""
+        if self._count() + free <= self.capacity.size * 3 // 4:
+            return
         with paused_at_once([*self._search.tables, *self._search.columns]):
-            size, used = self.capacity.size, self._entries.words[USED]
+            size, used = self.capacity.size, self._count()
             while used + free > size * 3 // 4 and size < MAX_FLOWS:
                 size *= 2
             if size > self.capacity.size:
                 self._rebuild(size)
-            self.capacity.uncounted = 0
+
+    def _count(self) -> int:
+        """The entries that have been used, which it fetches from any GPU with no pause."""
+        words = self._entries.words
+        with words.lock:
+            ended = self.capacity.uncounted
+            words.pull(words.array[USED : USED + 1])
+            self.capacity.counted(ended)
+            return int(words.array[USED])
 
     def _rebuild(self, size: int) -> None:
         search, words, old_rows = self._search, self._entries.words, _current(self._entries.rows)

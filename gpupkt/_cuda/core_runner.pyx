@@ -1,0 +1,32 @@
+"""Runs some of a GPU's groups of stages on the worker's own core."""
+
+import numpy as np
+
+from gpupkt._engine.clock cimport monotonic_ns
+
+# A core takes a packet through the stages about this many times as fast as one of a GPU's threads. So it ends
+# such a batch first whatever the stages do, and needs no launch.
+cdef int SMALL_BATCH = 64
+
+
+cdef class CoreRunner:
+    """For each of the GPU's groups, `spans` has the first and the end of the executor's own, or zeros."""
+
+    def __init__(self, Executor executor, list spans, Source source, Claim claim):
+        self.executor, self.spans, self.source, self.claim = executor, np.array(spans, np.intc), source, claim
+        self.first_group = [end > 0 for _, end in spans].index(True)
+
+    cdef bint has(self, int group) noexcept nogil:
+        return self.spans[group, 1] > 0
+
+    cdef bint is_quicker(self, Batch* batch) noexcept nogil:
+        """For stages with no state. A rival may be writing their tables in the GPU's memory."""
+        return batch.count <= SMALL_BATCH and not self.claim.rival_count and self.source.is_on_host()
+
+    cdef int64_t run(self, int slot, int group, Batch* batch, bint resume) except -1 nogil:
+        """Returns how long it took."""
+        cdef int64_t began = monotonic_ns()
+        self.executor.first, self.executor.end = self.spans[group, 0], self.spans[group, 1]
+        self.executor.launch(slot, batch, resume)
+        self.packets += batch.count * (group == self.first_group)
+        return monotonic_ns() - began
