@@ -21,7 +21,7 @@ from gpupkt.kernels._nat_headers import (
     WAY_SHIFT,
     clamp_mss,
     locate,
-    set_end,
+    translate,
 )
 from gpupkt.kernels._nat_ports import SYN, PortMap, TcpPortMap
 
@@ -93,7 +93,7 @@ class SourceNAT(Stage):
             raise InputError(f"outside must be one of the inputs, {', '.join(setup.inputs)}, not {outside!r}")
         tcp, udp, ping, networks, ports = self._tcp, self._udp, self._ping, self._networks, self._ports
         self.first_fragment_first = [(outside, self._address)]
-        settings = np.array([self._address, self._mss])
+        settings, fragments = np.array([self._address, self._mss]), self._fragments
         entries = np.full(1 << 16, -1)
         entries[ports] = np.arange(len(ports))
 
@@ -112,20 +112,18 @@ class SourceNAT(Stage):
             return pkt.dst < MULTICAST and networks.kind(pkt.is_ipv4, pkt.dst_ip) == 0
 
         def nat(pkt: Packet) -> None:
-            inward, pkt.meta.nat_fragment = pkt.input == outside, 0
+            """Leaves the way, and the new address and port, in `pkt.meta.nat_end`."""
+            inward, pkt.meta.nat_end = pkt.input == outside, 0
             if not (pkt.is_ip and concerns(pkt, inward)):
                 return
             way = (INWARD if inward else OUTWARD) << WAY_SHIFT
-            if pkt.is_fragment:
-                pkt.meta.nat_fragment = way | pkt.src
             if pkt.fragment_offset:
-                pkt.meta.nat = outside << OUTSIDE_SHIFT | way
+                pkt.meta.nat, pkt.meta.nat_end = outside << OUTSIDE_SHIFT | way, way
                 return
-            proto, host_at, port_at, sum_at = locate(pkt, inward)
+            proto, host_at, port_at, _ = locate(pkt, inward)
             if proto < 0:
                 return pkt.drop("untranslatable")
-            start = pkt.l4_offset
-            quoted, old = host_at > start, pkt.u32(host_at) << 16 | pkt.u16(port_at)
+            quoted, old = host_at > pkt.l4_offset, pkt.u32(host_at) << 16 | pkt.u16(port_at)
             entry = entries[old & 0xFFFF] if inward and old >> 16 == settings[0] else -1
             if proto == TCP:
                 entry, new = tcp.map(pkt, inward, quoted, old, entry)
@@ -137,19 +135,22 @@ class SourceNAT(Stage):
                 return pkt.drop("no_mapping" if inward or quoted else "no_port")
             if not inward:
                 new = settings[0] << 16 | ports[entry]
-            if settings[1] and pkt.is_tcp and pkt.tcp_flags & SYN:
-                clamp_mss(pkt, settings[1])
-            if quoted and inward:
-                pkt.dst = new >> 16
-            elif quoted:
-                pkt.src = new >> 16
-            set_end(pkt, start + 8 if quoted else pkt.l3_offset, proto, (host_at, port_at, sum_at), new)
-            if quoted:
-                pkt.set_u16(start + 2, 0)
-                pkt.set_u16(start + 2, pkt.checksum(start, pkt.l3_offset + pkt.ip_length - start))
-            pkt.meta.nat = outside << OUTSIDE_SHIFT | way | old
+            pkt.meta.nat, pkt.meta.nat_end = outside << OUTSIDE_SHIFT | way | old, way | new
 
-        return steps(nat, self._fragments.translate)
+        def rewrite(pkt: Packet) -> None:
+            """A step of its own, so that the next batch's turn at the ports need not wait for it."""
+            way, new = divmod(pkt.meta.nat_end, 1 << WAY_SHIFT)
+            if not way:
+                return
+            src = pkt.src
+            if pkt.fragment_offset == 0:
+                if settings[1] and pkt.is_tcp and pkt.tcp_flags & SYN:
+                    clamp_mss(pkt, settings[1])
+                translate(pkt, way == INWARD, new)
+            if pkt.is_fragment:
+                fragments.translate(pkt, way, src)
+
+        return steps(nat, rewrite)
 
 
 class Networks:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpupkt import Packet, Table, Upkeep
 from gpupkt.kernels._datagram_table import DATAGRAMS, DatagramTable
-from gpupkt.kernels._nat_headers import ICMP, INWARD, OUTWARD, TCP, UDP, WAY_SHIFT
+from gpupkt.kernels._nat_headers import ICMP, INWARD, OUTWARD, TCP, UDP
 
 
 class FragmentMap(Upkeep):
@@ -26,11 +26,8 @@ class FragmentMap(Upkeep):
         if live and not self._is_secret:
             self.ids[:], self._is_secret = np.random.default_rng().permutation(DATAGRAMS), True
 
-    def translate(self, pkt: Packet) -> None:
-        """Follows the translation of ports, which left the way and the source in `pkt.meta.nat_fragment`."""
-        way, src = pkt.meta.nat_fragment >> WAY_SHIFT, pkt.meta.nat_fragment & 0xFFFFFFFF
-        if not way:
-            return
+    def translate(self, pkt: Packet, way: int, src: int) -> None:
+        """Follows the translation of any port. `src` is the source that the fragment came with."""
         if pkt.proto not in (TCP, UDP, ICMP):
             return pkt.drop("untranslatable")
         table, is_first = self.datagrams, pkt.fragment_offset == 0

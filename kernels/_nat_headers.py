@@ -59,6 +59,21 @@ def offsets(proto: int, ip: int, transport: int, to_hidden: bool) -> tuple[int, 
     return host_at, transport + 2 * to_hidden, transport + (16 if proto == TCP else 6)
 
 
+def translate(pkt: Packet, inward: bool, end: int) -> None:
+    """Gives the hidden end of a packet that `locate` takes another address and port."""
+    proto, host_at, port_at, sum_at = locate(pkt, inward)
+    start = pkt.l4_offset
+    quoted = host_at > start
+    if quoted and inward:
+        pkt.dst = end >> 16
+    elif quoted:
+        pkt.src = end >> 16
+    set_end(pkt, start + 8 if quoted else pkt.l3_offset, proto, (host_at, port_at, sum_at), end)
+    if quoted:
+        pkt.set_u16(start + 2, 0)
+        pkt.set_u16(start + 2, pkt.checksum(start, pkt.l3_offset + pkt.ip_length - start))
+
+
 def set_end(data: WordAccess, ip: int, proto: int, places: tuple[int, int, int], end: int) -> None:
     """Writes an address and a port in the IP packet at `ip`, and updates both of its checksums."""
     host_at, port_at, sum_at = places
