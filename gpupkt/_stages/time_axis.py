@@ -84,6 +84,9 @@ class TimeAxis:
         """In so many rows, each of which is whole if all that it touches here are."""
         if rows == len(self):
             return self
+        if self.mask.all():
+            shape = self.mask.shape
+            return self.with_mask(np.ones((*shape[: self.dim], rows, *shape[self.dim + 1 :]), bool), self.dim)
         edges = np.arange(rows + 1) * len(self)
         return self.with_mask(
             all_within(self.mask, self.dim, edges[:-1] // rows, -(-edges[1:] // rows)), self.dim

@@ -48,6 +48,7 @@ CHUNKS = HEAD // CHUNK
 OWNERS = WARP // CHUNKS  # packets that a warp serves in one turn
 CACHE_LINE = 64
 ADDRESS = (1 << 48) - 1
+DIGESTED = 8  # bytes of a stream's payload that its last stage reads
 CLEAN = 1 << 62  # past every place that a stage can write
 
 
@@ -154,6 +155,14 @@ def make_opener(group: Group) -> Callable[[Packet, Launch, int, bool], int]:
     return in_mbuf
 
 
+def keep_payload(pkt: Packet, launch: Launch, i: int) -> None:
+    """A short packet has come whole with its head, so its payload is copied on from the GPU's memory."""
+    start = load(launch.sources + 8 * i, 8) - pkt._data
+    copy = launch.staging + i * launch.staging_size + pkt._data % CHUNK
+    copy_bytes(copy + start, copy + pkt._length, pkt._head - copy)
+    store(launch.sources + 8 * i, 8, copy + start)
+
+
 def make_unstaged(step: Step) -> Step:
     """For a stream's last stage. Its payloads have their own copy, and would cross PCIe twice."""
 
@@ -185,8 +194,8 @@ def make_kernel(steps: Step, group: Group, stages: range) -> Callable[[Launch], 
         pkt._staging, pkt._staging_size = launch.staging + i * launch.staging_size, launch.staging_size
         pkt._dirty_start = CLEAN
         pkt._near = min(pkt._near, HEAD - pkt._data % CHUNK) if ready else 0
-        if unread:
-            pkt._near = min(pkt._near, pkt._length - unread if pkt._length > unread else HEAD)
+        if unread and pkt._near < pkt._length and pkt._length > unread:
+            pkt._near = min(pkt._near, pkt._length - unread + DIGESTED)
         if votes:
             vote(launch, i, output >= 0 and verdict != 0)
         fetch(pkt._data, pkt._near)
@@ -202,6 +211,8 @@ def make_kernel(steps: Step, group: Group, stages: range) -> Callable[[Launch], 
                     open_room(pkt, launch, i)
                 stage_whole(pkt)
             verdict = run(pkt, launch, i, output)
+            if unread and verdict >= 0 and pkt._near == pkt._length and launch.staging_size > TILE:
+                keep_payload(pkt, launch, i)
         elif sections and i < launch.packets:
             begin_packet(launch, i, sections)
             for _ in range(sections):
