@@ -1,69 +1,33 @@
 """udp:// and iface: outputs behind Linux's queueing disciplines, against what arrives at the far host."""
 
-import contextlib
 import json
 import socket
-import subprocess
 
 import pytest
 
 import gpupkt
-from tests.support import need_program
 from tests.support.dpdk import frames
-from tests.support.namespaces import FAR, FAR6, FAR_MAC
+from tests.support.namespaces import FAR, NEAR
 from tests.support.namespaces import ip as run_ip
-from tests.support.sockets import send
+from tests.support.qdiscs import (
+    HTB,
+    LEAF,
+    TBF,
+    Far,
+    arrived,
+    ask,
+    check_a_burst_is_counted,
+    echo,
+    set_ipv6,
+    stack,
+    tc,
+)
+from tests.support.sockets import send, udp_socket
 
-PORTS = {"udp": f"udp://{FAR}:5000", "udp6": f"udp://[{FAR6}]:5000", "iface": "iface:near"}
-TBF = "qdisc add dev near root handle 1: tbf rate 20mbit burst 4k limit 1m"
-HTB = "qdisc add dev near root handle 1: htb default 1; class add dev near classid 1:1 htb rate 20mbit"
-LEAF = "; qdisc add dev near parent 1:1 "
-
-
-def tc(commands):
-    done = subprocess.run(
-        [need_program("tc"), "-j", "-s", "-batch", "-"],
-        input=commands.replace(";", "\n"),
-        capture_output=True,
-        text=True,
-    )
-    if "kind is unknown" in done.stderr:
-        pytest.skip(done.stderr)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+HEAD_DROP = "pfifo_head_drop limit 10"
 
 
-class Far:
-    """The far end of a port, with no other traffic on the way there."""
-
-    def __init__(self, hosts, kind):
-        self.port = PORTS[kind]
-        if kind == "iface":
-            self._sock = hosts.wire()
-            return
-        family, address = (socket.AF_INET, FAR) if kind == "udp" else (socket.AF_INET6, FAR6)
-        for name in hosts.both():
-            if kind == "udp6":
-                with open(f"/proc/sys/net/ipv6/conf/{name}/disable_ipv6", "w") as setting:
-                    setting.write("0")
-            own = address if name == "far" else f"{address[:-1]}1"
-            run_ip(f"address add {own}/{'24' if kind == 'udp' else '64 nodad'} dev {name}")
-        run_ip(f"neighbour add {address} lladdr {FAR_MAC} dev near")
-        self._sock = hosts.far_socket(family, socket.SOCK_DGRAM)
-        self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
-        self._sock.bind((address, 5000))
-
-    def arrived(self):
-        """Sorted, since a veth delivers on whichever core runs the queue, and one may overtake another."""
-        packets = []
-        self._sock.settimeout(0.2)
-        with contextlib.suppress(TimeoutError):
-            while True:
-                packets.append(self._sock.recv(9999))
-        return sorted(packets)
-
-
-@pytest.mark.parametrize("kind", PORTS)
+@pytest.mark.parametrize("kind", ["udp", "udp6", "iface"])
 @pytest.mark.parametrize(
     "qdisc",
     [TBF + LEAF + "pfifo limit 3", HTB + LEAF + "pfifo limit 3", TBF + LEAF + "pfifo_head_drop limit 100"],
@@ -83,10 +47,100 @@ def test_nothing_from_a_list_is_lost(hosts, kind, qdisc):
 def test_an_output_that_does_not_wait_counts_what_the_queue_drops(hosts, kind, leaf):
     far = Far(hosts, kind)
     tc(TBF + LEAF + leaf)
-    report = send(frames([1000] * 500), f"{far.port}?full=drop")
-    assert report.tx.packets == len(far.arrived()) == json.loads(tc("qdisc show dev near root"))[0]["packets"]
-    assert report.tx.bytes == 1000 * report.tx.packets
-    assert report.dropped == 500 - report.tx.packets > 0
+    report = check_a_burst_is_counted(far)
+    assert report.tx.packets == json.loads(tc("qdisc show dev near root"))[0]["packets"]
+
+
+@pytest.mark.parametrize("kind", ["udp", "iface"])
+@pytest.mark.parametrize("devices", ["macvlan", "bridge", "vxlan", "bridge macvlan"])
+@pytest.mark.parametrize(
+    "qdisc", [TBF + LEAF + "pfifo limit 10", HTB + LEAF + HEAD_DROP], ids=["tail", "head"]
+)
+def test_what_a_lower_device_drops_is_not_sent(hosts, kind, devices, qdisc):
+    far = Far(hosts, kind, stack(hosts, *devices.split()))
+    tc(qdisc)
+    check_a_burst_is_counted(far)
+
+
+def add_link(name):
+    """Another device with a queue, which leads nowhere."""
+    set_ipv6("default", False)
+    run_ip(f"link add {name} up type veth peer name {name}_end")
+    run_ip(f"link set {name}_end up")
+    tc((TBF + LEAF + HEAD_DROP).replace("near", name))
+
+
+def flood(name):
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as sock:
+        for frame in frames([100] * 200):
+            sock.sendto(frame, (name, 0))
+
+
+def test_a_quiet_port_of_a_bridge_hides_nothing(hosts):
+    far = Far(hosts, "udp", stack(hosts, "bridge"))
+    add_link("other")
+    tc("qdisc del dev other root;" + HTB + LEAF + HEAD_DROP)
+    run_ip("link set other master bridge0")
+    run_ip("link set other type bridge_slave flood off")
+    check_a_burst_is_counted(far)
+
+
+@pytest.mark.parametrize(("kind", "host"), [("udp", NEAR), ("udp", "0.0.0.0"), ("udp6", "::")])
+@pytest.mark.parametrize("shaper", [TBF, HTB], ids=["tbf", "htb"])
+def test_a_servers_answers_count_by_the_queue_on_each_peers_route(hosts, kind, host, shaper):
+    far = Far(hosts, kind)
+    add_link("other")
+    tc(shaper + LEAF + HEAD_DROP)
+
+    def requests():
+        flood("other")
+        ask(local, (far.near[0], 9), 1000)
+        return ask(local, far.near, 50) + ask(far.sock, far.near, 2000)
+
+    with udp_socket((far.near[0], 0)) as local:
+        report = echo((host, 5000), requests)
+        assert len(arrived(local)) == 50
+    assert report.tx.packets == 50 + len(far.arrived()) == report.rx.packets - report.drops["output_failed"]
+    assert not any("other" in warning for warning in report.warnings)
+
+
+def test_a_server_with_more_peers_than_it_keeps_still_counts_exactly(hosts):
+    far, peers = Far(hosts, "udp"), [f"10.0.{n // 250}.{1 + n % 250}" for n in range(5000)]
+    run_ip(f"route add 10.0.0.0/8 via {FAR}")
+    with hosts.far():
+        run_ip("route add local 10.0.0.0/8 dev lo")
+    tc(TBF + LEAF + HEAD_DROP)
+
+    def requests():
+        for peer in peers:
+            source = socket.IPPROTO_IP, 8, bytes(4) + socket.inet_aton(peer) + bytes(4)  # IP_PKTINFO
+            far.sock.sendmsg([bytes(500)], [source], 0, far.near)
+        return len(peers)
+
+    report = echo(far.near, requests)
+    assert report.tx.packets == len(far.arrived()) == report.rx.packets - report.drops["output_failed"]
+
+
+def test_drops_are_found_on_a_route_that_a_rule_chooses_by_port(hosts):
+    far = Far(hosts, "udp")
+    add_link("other")
+    run_ip(f"route add {FAR} dev other")
+    run_ip(f"route add {FAR} dev near table 7")
+    run_ip("rule add ipproto udp dport 5000 table 7")
+    tc(HTB + LEAF + HEAD_DROP)
+    check_a_burst_is_counted(far)
+
+
+def test_drops_that_other_traffic_hides_are_warned_of(hosts):
+    far = Far(hosts, "udp")
+    tc(TBF + LEAF + HEAD_DROP)
+
+    def requests():
+        flood("near")
+        return ask(far.sock, far.near, 1)
+
+    with pytest.warns(gpupkt.PipelineWarning, match="tbf on near, that dropped .* of unknown senders"):
+        echo(far.near, requests)
 
 
 @pytest.mark.parametrize("kind", ["udp", "iface"])

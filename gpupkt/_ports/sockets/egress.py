@@ -1,29 +1,42 @@
-"""Finds the packets that a queueing discipline took from an output and never sent on."""
+"""Finds the packets that a queueing discipline took from an output and never sent on.
+
+Linux tells a sender nothing of them, so they are inferred from counters. TX time stamps would not do: they
+are up to the driver, are lost while the socket's receive buffer is full, and add two fifths to a send's cost.
+"""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
+from gpupkt._ports.sockets.devices import ANY, Devices
 from gpupkt._ports.sockets.endpoint import Address
 from gpupkt._ports.sockets.netlink import Netlink, Qdisc
 from gpupkt._ports.sockets.qdisc_sink import QdiscSink
 
-_WRAP = 1 << 32
-_GSO_MAX_SEGS = 64  # datagrams, which a queueing discipline drops as one
 _NO_QUEUE = {"noqueue", "ingress", "clsact"}
 _SEGMENTING_QDISCS = {"tbf", "netem", "cake", "taprio", "dualpi2"}
 
 
+class _Shortfall(NamedTuple):
+    packets: int  # taken, beyond all that the devices on their path sent
+    most: int  # that the qdiscs there can have lost
+    qdiscs: list[Qdisc]  # those that lost any
+    shared: bool  # they sent other packets too
+
+
 class Egress:
-    """An output's egress qdisc: by that interface, or else by the peer's route, or else by any."""
+    """An output's egress qdiscs: under that interface, or else by its peers' routes."""
 
     def __init__(self, interface: int | None, peer: Address | None = None) -> None:
         self.sinks: list[QdiscSink] = []
         self._netlink, self._interface, self._peer = Netlink(), interface, peer
-        self._before: Qdisc | None = None
         self._asking = threading.Lock()  # held by a worker
-        kinds = {each.kind for each in self._qdiscs()}
+        self._before = Devices(self._netlink)
+        path = self._before.path([self._index()])
+        kinds = {each.kind for each in self._before.qdiscs if each.interface in path}
         self.queues = bool(kinds - _NO_QUEUE)
         # Whether a GSO packet could be segmented and dropped in part, of which no sender is told
         self.segments_gso = bool(kinds & _SEGMENTING_QDISCS)
@@ -33,47 +46,59 @@ class Egress:
         self._netlink.close()
 
     def start(self) -> None:
-        self._before = self._root()
+        self._before = Devices(self._netlink)
         for sink in self.sinks:
             sink.is_congested = self._is_congested
             sink.is_unresolved = self._is_unresolved if self._peer else None
 
     def count_losses(self, warn: Callable[[str], None]) -> None:
-        """Counts as lost what the sinks handed over beyond all that the queueing discipline sent."""
+        """Counts as lost what the sinks handed over beyond all that the devices sent."""
         if stuck := sum(sink.unsent()[0] for sink in self.sinks):
             warn(f"lost {stuck:,} packets in the kernel: the next hop did not answer, or the link stalled")
-        before, after, taken = self._before, self._root(), sum(sink.taken for sink in self.sinks)
-        if not (taken and before and after) or before.identity != after.identity:
+        after, taken = Devices(self._netlink), sum(sink.taken for sink in self.sinks)
+        if taken == stuck or not after.losses_since(self._before, after.path([ANY])):
             return
-        dropped = (after.dropped - before.dropped) % _WRAP
-        short = (taken - stuck - (after.sent - before.sent) + _WRAP // 2) % _WRAP - _WRAP // 2
-        lost = max(min(short, taken - stuck, (dropped + after.queued) * _GSO_MAX_SEGS), 0)
-        if lost:
+        short = self._shortfall(after, self._by_interface(taken))
+        if short.packets - stuck > short.most:  # they went another way, as by a multipath route
+            short = self._shortfall(after, {ANY: taken})
+        names = " or ".join(f"{each.kind} on {after.links[each.interface].name}" for each in short.qdiscs)
+        if lost := max(min(short.packets - stuck, short.most), 0):
             self.sinks[0].count_as_lost(lost, lost * sum(sink.taken_bytes for sink in self.sinks) // taken)
-            warn(f"lost {lost:,} packets in its interface's queueing discipline, {after.kind}")
-        if short < 0 and (unclaimed := dropped - sum(sink.refusals for sink in self.sinks)) > 0:
+            warn(f"lost at least {lost:,} packets in a queueing discipline, {names}")
+        unclaimed = sum(each.dropped for each in short.qdiscs) - lost - sum(s.refusals for s in self.sinks)
+        if unclaimed > (0 if short.shared else sum(sink.partial_sends for sink in self.sinks)):
             warn(
-                f"shares a queueing discipline, {after.kind}, that dropped {unclaimed:,} packets of unknown "
+                f"shares a queueing discipline, {names}, that dropped {unclaimed:,} packets of unknown "
                 "senders; some may count as sent here"
             )
 
+    def _shortfall(self, after: Devices, taken: Mapping[int, int]) -> _Shortfall:
+        segments = max(sink.most_segments for sink in self.sinks)
+        qdiscs = after.losses_since(self._before, after.path(taken))
+        sent = after.sent_since(self._before, segments)
+        packets = sum(taken.values()) - after.explain(taken, sent)
+        most = segments * sum(each.dropped + each.queued for each in qdiscs)
+        return _Shortfall(packets, most, qdiscs, any(sent.get(each.interface) for each in qdiscs))
+
+    def _by_interface(self, taken: int) -> Counter[int]:
+        counts = Counter[int]()
+        for sink in [] if self._interface else self.sinks:
+            for peer, source, packets in sink.taken_by_peer():
+                counts[(self._netlink.next_hop(peer, source) or [ANY])[0]] += packets
+        counts[self._index()] += taken - counts.total()
+        return +counts
+
     def _is_congested(self) -> bool:
         with self._asking:
-            return bool((root := self._root()) and root.queued)
+            path = self._before.path([self._index()])
+            return any(each.queued for each in self._netlink.qdiscs() if each.interface in path)
 
     def _is_unresolved(self) -> bool:
         with self._asking:
             return self._next_hop() in self._netlink.unresolved()
 
     def _next_hop(self) -> tuple[int, bytes] | None:
-        return self._netlink.next_hop(self._peer.family, self._peer.sockaddr[0]) if self._peer else None
+        return self._netlink.next_hop(self._peer) if self._peer else None
 
-    def _index(self) -> int | None:
-        return self._interface or (self._next_hop() or [None])[0]
-
-    def _qdiscs(self) -> list[Qdisc]:
-        index = self._index()
-        return [each for each in self._netlink.qdiscs() if index in (None, each.interface)]
-
-    def _root(self) -> Qdisc | None:
-        return next((each for each in self._qdiscs() if each.root), None) if self._index() else None
+    def _index(self) -> int:
+        return self._interface or (self._next_hop() or [ANY])[0]

@@ -59,10 +59,10 @@ cdef class FrameSink(InterfaceSink):
             return self.refuse(self.drop_reason(batch, first))
         if not ioctl(self.fd, SIOCGIFFLAGS, &self.interface) and not self.interface.ifr_flags & IFF_RUNNING:
             return self.refuse(LINK_DOWN)  # the kernel would discard the frame, and report it as sent
-        count = sendmmsg(self.fd, self.headers, count, MSG_DONTWAIT)
-        cdef int error = errno
-        if count > 0:
-            return self.took(batch, first, count)
+        cdef int sent = sendmmsg(self.fd, self.headers, count, MSG_DONTWAIT), error = errno
+        if sent > 0:
+            self.partial_sends += sent < count
+            return self.took(batch, first, sent)
         if error in (EAGAIN, ENOBUFS, EINTR):
             return self.not_taken(error, batch.length[first])
         if error in (EMSGSIZE, ENETDOWN):

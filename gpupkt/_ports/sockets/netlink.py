@@ -1,24 +1,40 @@
-"""What rtnetlink says of routes, neighbours and queueing disciplines."""
+"""What rtnetlink says of links, routes, neighbours and queueing disciplines."""
 
 from __future__ import annotations
 
+import os
 import socket
 import struct
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpupkt._ports.sockets.endpoint import Address
+
 _HEADER, _ATTRIBUTE = struct.Struct("IHHII"), struct.Struct("HH")  # nlmsghdr and rtattr
-_ROUTE, _QDISC, _STATS = struct.Struct("BB10x"), struct.Struct("4xiII4x"), struct.Struct("8xII12xI")
-_NEIGHBOUR = struct.Struct("4xiH2x")
-NLMSG_ERROR, NLMSG_DONE, RTM_GETROUTE, RTM_GETNEIGH, RTM_GETQDISC = 2, 3, 26, 30, 38
+_ROUTE, _QDISC, _STATS = struct.Struct("BBB9x"), struct.Struct("4xiII4x"), struct.Struct("8xII12xI")
+_NEIGHBOUR, _LINK = struct.Struct("4xiH2x"), struct.Struct("4xi8x")
+NLMSG_ERROR, NLMSG_DONE, RTM_GETLINK, RTM_GETROUTE, RTM_GETNEIGH, RTM_GETQDISC = 2, 3, 18, 26, 30, 38
 NLM_F_REQUEST, NLM_F_MULTI, NLM_F_DUMP = 0x1, 0x2, 0x300
-RTA_DST, RTA_OIF, RTA_GATEWAY, RTA_VIA, NDA_DST, TCA_KIND, TCA_STATS = 1, 4, 5, 18, 1, 1, 3
+RTA_DST, RTA_SRC, RTA_OIF, RTA_GATEWAY, RTA_VIA, NDA_DST = 1, 2, 4, 5, 18, 1
+TCA_KIND, TCA_STATS, TCA_STATS2, TCA_STATS_PKT64 = 1, 3, 7, 8
+IFLA_IFNAME, IFLA_LINK, IFLA_MASTER, IFLA_LINKINFO, IFLA_STATS64, IFLA_LINK_NETNSID = 3, 5, 10, 18, 23, 37
+IFLA_INFO_KIND, NLA_TYPE_MASK = 1, 0x3FFF
 NUD_INCOMPLETE, NUD_FAILED = 0x01, 0x20
 TC_H_ROOT = 0xFFFFFFFF
 
 
+class Link(NamedTuple):
+    interface: int
+    name: str
+    kind: str  # empty for a physical device
+    parent: int  # as of a VLAN, if it is in this namespace, or else 0
+    master: int  # such as a bond or a bridge, or 0
+    sent: int  # packets
+
+
 class Qdisc(NamedTuple):
-    """Its counts are of packets, and wrap at 32 bits."""
+    """Its counts are of packets. `dropped` wraps at 32 bits, as `sent` does before Linux 5.5."""
 
     interface: int
     handle: int
@@ -42,14 +58,18 @@ class Netlink:
     def close(self) -> None:
         self._sock.close()
 
-    def next_hop(self, family: int, host: str) -> tuple[int, bytes] | None:
-        """The index of the interface that the host's route leaves by, and the neighbour's address."""
-        address = socket.inet_pton(family, host.partition("%")[0])
-        request = _ROUTE.pack(family, 8 * len(address)) + _ATTRIBUTE.pack(4 + len(address), RTA_DST) + address
+    def next_hop(self, peer: Address, source: str | None = None) -> tuple[int, bytes] | None:
+        """The index of the interface that the peer's route leaves by, and the neighbour's address."""
+        address = socket.inet_pton(peer.family, peer.sockaddr[0].partition("%")[0])
+        own = socket.inet_pton(peer.family, source.partition("%")[0]) if source else bytes(len(address))
+        scope = struct.pack("I", peer.sockaddr[3] if len(peer.sockaddr) > 3 else 0)
+        request = _ROUTE.pack(peer.family, 8 * len(address), 8 * len(own))
+        for kind, value in (RTA_DST, address), (RTA_SRC, own), (RTA_OIF, scope):
+            request += _ATTRIBUTE.pack(_ATTRIBUTE.size + len(value), kind) + value
         for route in [_attributes(body[_ROUTE.size :]) for body in self._ask(RTM_GETROUTE, 0, request)]:
             if RTA_OIF in route:
                 via = route.get(RTA_GATEWAY) or route.get(RTA_VIA, b"")[2:] or address
-                return struct.unpack("i", route[RTA_OIF])[0], via
+                return _number(route[RTA_OIF]), via
         return None
 
     def unresolved(self) -> set[tuple[int, bytes]]:
@@ -61,12 +81,24 @@ class Netlink:
                 found.add((interface, _attributes(body[_NEIGHBOUR.size :]).get(NDA_DST, b"")))
         return found
 
+    def links(self) -> list[Link]:
+        found = []
+        for body in self._ask(RTM_GETLINK, NLM_F_DUMP, bytes(_LINK.size)):
+            (interface,), values = _LINK.unpack_from(body), _attributes(body[_LINK.size :])
+            kind = _text(_attributes(values.get(IFLA_LINKINFO, b"")).get(IFLA_INFO_KIND, b""))
+            parent = 0 if IFLA_LINK_NETNSID in values else _number(values.get(IFLA_LINK, b""))
+            master, sent = _number(values.get(IFLA_MASTER, b"")), _number(values[IFLA_STATS64][8:16])
+            found.append(Link(interface, _text(values[IFLA_IFNAME]), kind, parent, master, sent))
+        return found
+
     def qdiscs(self) -> list[Qdisc]:
         found = []
         for body in self._ask(RTM_GETQDISC, NLM_F_DUMP, bytes(_QDISC.size)):
             (interface, handle, parent), values = _QDISC.unpack_from(body), _attributes(body[_QDISC.size :])
-            kind, counts = values[TCA_KIND].rstrip(b"\0").decode(), _STATS.unpack_from(values[TCA_STATS])
-            found.append(Qdisc(interface, handle, parent == TC_H_ROOT, kind, *counts))
+            sent, dropped, queued = _STATS.unpack_from(values[TCA_STATS])
+            sent = _number(_attributes(values[TCA_STATS2]).get(TCA_STATS_PKT64, b"")) or sent
+            root, kind = parent == TC_H_ROOT, _text(values[TCA_KIND])
+            found.append(Qdisc(interface, handle, root, kind, sent, dropped, queued))
         return found
 
     def _ask(self, kind: int, flags: int, body: bytes) -> Iterator[bytes]:
@@ -88,5 +120,13 @@ def _attributes(data: bytes) -> dict[int, bytes]:
     values = {}
     while data:
         size, kind = _ATTRIBUTE.unpack_from(data)
-        values[kind], data = data[_ATTRIBUTE.size : size], data[size + -size % 4 :]
+        values[kind & NLA_TYPE_MASK], data = data[_ATTRIBUTE.size : size], data[size + -size % 4 :]
     return values
+
+
+def _number(value: bytes) -> int:
+    return int.from_bytes(value, sys.byteorder)
+
+
+def _text(value: bytes) -> str:
+    return os.fsdecode(value.rstrip(b"\0"))

@@ -19,6 +19,8 @@ cdef class QdiscSink(SocketSink):
     cdef int64_t full_at, still_full_at, moved_at, refused_at
     cdef unsigned int rejected_length  # a length that the kernel has gone on refusing, or 0
     cdef readonly uint64_t taken, taken_bytes, refusals
+    cdef readonly uint64_t partial_sends  # sendmmsg does not say whether a refusal ended them
+    cdef readonly int most_segments  # that one GSO packet has had
     cdef uint64_t held, held_bytes  # taken since the queue last moved
     cdef uint64_t lost, lost_bytes
 

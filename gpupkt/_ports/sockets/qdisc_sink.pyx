@@ -28,7 +28,7 @@ cdef class QdiscSink(SocketSink):
         """The socket's send buffer is the most that it may use."""
         self.live, self.fd, self.backpressure = True, sock.fileno(), backpressure
         self.max_sndbuf = sock.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF) // 2
-        self.rejected = len(explanations)
+        self.rejected, self.most_segments = len(explanations), 1
         self.resize(MIN_SNDBUF if backpressure else FIRST_SNDBUF)
         super().__init__(port, explanations | {
             "rejected": "the queueing discipline, a traffic filter or the driver would not take them",
@@ -131,6 +131,10 @@ cdef class QdiscSink(SocketSink):
         if self.queued:
             self.poll_queue()
         return self.queued
+
+    def taken_by_peer(self):
+        """Those of `taken` whose way is known: (the peer, the address that they came from, their number)."""
+        return []
 
     def count_as_lost(self, packets, size):
         self.lost, self.lost_bytes = self.lost + packets, self.lost_bytes + size

@@ -18,8 +18,11 @@ from gpupkt._ports.sockets.linux cimport (
     SOL_UDP, UDP_SEGMENT, add_iovec, cmsghdr, in6_pktinfo, in_pktinfo, mmsghdr, msghdr, sendmmsg,
     take_icmp_error,
 )
+from gpupkt._ports.sockets.peer_counts cimport PeerCounts
 from gpupkt._ports.sockets.qdisc_sink cimport QdiscSink
 from gpupkt._ports.sockets.udp_source cimport Peer, UdpSource
+
+from gpupkt._ports.sockets.endpoint import Address
 
 cdef enum:
     MAX_MESSAGES = 64
@@ -73,7 +76,9 @@ cdef inline uint8_t* add_control(msghdr* header, int level, int kind, size_t siz
 
 
 cdef class UdpSink(QdiscSink):
+    cdef object sock
     cdef UdpSource listener
+    cdef PeerCounts answered  # None unless it listens
     cdef Peer latest
     cdef bint ipv4, payload, refused, unreachable
     cdef uint32_t longest
@@ -83,6 +88,7 @@ cdef class UdpSink(QdiscSink):
     cdef iovec iov[MAX_MESSAGES * GSO_MAX_SEGS]
     cdef uint64_t controls[MAX_MESSAGES][8]
     cdef int ends[MAX_MESSAGES]  # the index after each message's last packet
+    cdef Peer* peers[MAX_MESSAGES]
     cdef uint32_t gso_sizes[MAX_MESSAGES]  # the length of its first
 
     def __init__(
@@ -93,6 +99,7 @@ cdef class UdpSink(QdiscSink):
         With `queues`, there is a queueing discipline on the way.
         """
         self.listener, self.payload, self.ipv4 = listener, payload, sock.family == socket.AF_INET
+        self.sock, self.answered = sock, None if listener is None else PeerCounts()
         self.longest = 0xFFFF - 8 - 20 * self.ipv4
         self.longest_segment = self.longest if gso else 0
         super().__init__(port, sock, backpressure, {
@@ -122,7 +129,9 @@ cdef class UdpSink(QdiscSink):
             error = errno
             if sent > 0:
                 if sent < messages:
+                    self.partial_sends += 1
                     self.read_icmp_errors()
+                self.count_messages(first, sent)
                 sent = self.took(batch, first, self.ends[sent - 1] - first)
                 size = self.sndbuf if self.queued else 2 * self.gso_max_size
                 self.gso_max_size = min(size, self.longest)
@@ -140,6 +149,14 @@ cdef class UdpSink(QdiscSink):
                 return self.refuse(UNREACHABLE)  # EINVAL is a blackhole route, or an answer to port 0
             else:
                 return self.refuse(TOO_BIG) if error == EMSGSIZE else self.fail(error)
+
+    cdef void count_messages(self, int first, int messages) noexcept nogil:
+        cdef int i
+        for i in range(messages):
+            self.most_segments = max(self.most_segments, self.ends[i] - first)
+            if self.peers[i]:
+                self.answered.add(self.peers[i], self.ends[i] - first)
+            first = self.ends[i]
 
     cdef bint read_icmp_errors(self) noexcept nogil:
         """Whether any ICMP errors had come."""
@@ -199,7 +216,7 @@ cdef class UdpSink(QdiscSink):
                 index += 1
                 if follower.length < lead.length:  # only the last may be shorter
                     break
-            self.ends[count], self.gso_sizes[count] = index, lead.length
+            self.ends[count], self.gso_sizes[count], self.peers[count] = index, lead.length, lead.peer
             header.msg_control, header.msg_controllen = self.controls[count], 0
             if index - first > 1:
                 (<uint16_t*>add_control(header, SOL_UDP, UDP_SEGMENT, sizeof(uint16_t)))[0] = lead.length
@@ -216,6 +233,12 @@ cdef class UdpSink(QdiscSink):
             memcpy(&(<in_pktinfo*>info).ipi_spec_dst, address, 4)
         else:
             memcpy(add_control(header, IPPROTO_IPV6, IPV6_PKTINFO, sizeof(in6_pktinfo)), address, 16)
+
+    def taken_by_peer(self):
+        family, own = self.sock.family, self.sock.getsockname()[0]
+        if self.answered is None:
+            return [(Address(family, self.sock.getpeername()), own, self.taken)]
+        return self.answered.rows(family, own)
 
     def unsent(self):
         self.read_icmp_errors()
