@@ -82,6 +82,7 @@ class Port:
         self.sinks: list[Sink] = []  # worker N sends to sink N modulo their number
         self.link_type = ETHERNET  # of an open input's packets, as far as is known before the first
         self.warnings: list[str] = []  # for the report
+        self.missed_is_exact = True  # or else its sources' `missed` is a lower bound
 
     @property
     def is_file(self) -> bool:

@@ -144,6 +144,7 @@ class Report:
     interrupted: bool
     trace: list[PacketTrace] = field(default_factory=list)
     workers: list[WorkerReport] = field(default_factory=list)
+    missed_is_exact: bool = True  # or else `missed` is a lower bound
 
     @property
     def dropped(self) -> int:

@@ -7,6 +7,7 @@ import pytest
 
 import gpupkt
 from gpupkt import ibverbs
+from gpupkt._ports.registry import parse_port
 from tests.support import ON_FAKE, wait_for
 from tests.support.rdma import DEVICE, HOST, INTERFACE, MTU, completions
 from tests.support.sockets import Receiver, messages, send
@@ -57,6 +58,22 @@ def test_the_fewest_descriptors_carry_a_hundred_times_as_many():
     with Receiver(f"{UD}&group=239.1.2.6") as receiver:
         assert send(sent, f"{UD}&to=239.1.2.6&descriptors=2").drops == {}
         assert receiver.take(len(sent)) == sent
+
+
+@pytest.mark.parametrize("count", [7, 20])
+def test_missed_is_a_lower_bound_only_if_the_queue_filled(count):
+    port = parse_port(f"{UD}&group=239.1.2.7&descriptors=8")
+    with Receiver(f"{UD}&group=239.1.2.7") as witness:
+
+        def before_the_workers_start():
+            send(messages([80] * count), f"{UD}&to=239.1.2.7")
+            witness.take(count)
+
+        port.start = before_the_workers_start
+        with Receiver(port) as receiver:
+            receiver.take(min(count, 8))
+    report = receiver.report
+    assert report.missed_is_exact == (report.rx.packets + report.missed == count) == (count < 8)
 
 
 def test_timestamps_fall_back_with_a_warning_where_the_device_has_none():

@@ -152,19 +152,32 @@ def test_default_buffer_that_is_capped_brings_a_warning(monkeypatch):
         gpupkt.Pipeline(url("udp", endpoint())).run(duration=0)
 
 
-def test_dropped_gro_buffers_bring_a_warning(peer):
-    address, gate = endpoint(), threading.Event()
+def overflow(peer, options, singles, bursts):
+    """Runs a port that is sent single datagrams and then bursts of 20, before it reads any."""
+    port = parse_port(url("udp", address := endpoint(), f"buffer=50000&{options}"))
 
-    def wait(pkt):
-        gate.wait(30)
+    def before_the_workers_start():
+        for count in [1] * singles + [20] * bursts:
+            send_gso(peer, address, [bytes(1000)] * count)
 
-    receiver = Receiver(url("udp", address, "buffer=50000"), [wait], device="python")
-    with pytest.warns(gpupkt.PipelineWarning, match="gro=false"), receiver:
-        for _ in range(100):
-            send_gso(peer, address, [bytes(1000)] * 20)
-        gate.set()
-        receiver.take(1)
-    assert receiver.report.missed > 0
+    port.start = before_the_workers_start
+    return gpupkt.Pipeline(port).run(duration=0.05)
+
+
+@pytest.mark.parametrize("singles", [0, 200], ids=["some_received_joined", "none_received_joined"])
+def test_missed_is_a_lower_bound_where_the_kernel_drops_joined_datagrams(peer, singles):
+    report = overflow(peer, "", singles, 100)
+    assert 90 < report.missed < singles + 2000 - report.rx.packets
+    assert not report.to_dict()["missed_is_exact"]
+    assert f"at least {report.missed} missed" in str(report)
+    assert any(f"at least {report.missed} packets missed" in text for text in report.warnings)
+
+
+@pytest.mark.parametrize(("options", "bursts"), [("gro=false", 100), ("", 2)])
+def test_missed_is_exact_without_gro_or_without_drops(peer, options, bursts):
+    report = overflow(peer, options, 0, bursts)
+    assert (report.rx.packets + report.missed, report.missed_is_exact) == (20 * bursts, True)
+    assert "at least" not in str(report)
 
 
 def test_queues_share_the_senders_and_keep_the_order_of_each():

@@ -1,10 +1,13 @@
 """Receives and sends raw Ethernet frames or UD datagrams, with one slot for each packet."""
 
+import contextlib
+
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from gpupkt._engine.batch cimport LINK_ETHERNET, LINK_MESSAGE, Batch, append
 from gpupkt._engine.clock cimport wall_ns
+from gpupkt._engine.memory cimport Memory
 from gpupkt._engine.port cimport REFUSED, Sink
 from gpupkt._ports.rdma.device_clock cimport DeviceClock
 from gpupkt._ports.rdma.mlx5 cimport ibv_post_wq_recv
@@ -42,7 +45,11 @@ cdef class DatagramSource(QueueSource):
     cdef QueuePair pair  # one of these two
     cdef WorkQueue work_queue
     cdef CompletionQueue completions
-    cdef uint64_t used
+    cdef Memory ring  # of completions and then their times, with room for one for each slot
+    cdef c.ibv_wc* done
+    cdef uint64_t* ticks
+    cdef int depth, first, waiting  # the ring's size, its first unread completion, and how many there are
+    cdef uint64_t filled
     cdef size_t slot, start  # a slot's size, and the offset of its packet
     cdef uint32_t key, header, longest
     cdef int link_type, fault
@@ -59,6 +66,9 @@ cdef class DatagramSource(QueueSource):
         self.header, self.link_type = 0 if raw else ROUTING_HEADER, LINK_ETHERNET if raw else LINK_MESSAGE
         self.start = self.slot - whole_lines(longest)
         self.live, self.lendable = True, depth // 2
+        self.depth, self.ring = depth, Memory(depth * (sizeof(c.ibv_wc) + sizeof(uint64_t)))
+        self.done = <c.ibv_wc*>self.ring.base
+        self.ticks = <uint64_t*>(self.done + self.depth)
         cdef uint64_t[::1] slots = np.arange(depth, dtype=np.uint64)
         self.post(&slots[0], depth)
         self.ceiling = self.posted
@@ -86,37 +96,51 @@ cdef class DatagramSource(QueueSource):
             self.posted += size
         return 0
 
+    cdef int poll(self) except -1 nogil:
+        """Takes every completion, since only their number tells whether the device has a buffer left."""
+        cdef int i, end, room = 0, count = 0
+        if not self.waiting:
+            self.first = 0  # the start is the most likely to be in the cache
+        while count == room and self.waiting < self.depth:
+            end = (self.first + self.waiting) % self.depth
+            room = self.depth - max(end, self.waiting)
+            if self.clock is None:
+                count = self.completions.take(self.done + end, room)
+            else:
+                count = self.completions.take_stamped(self.done + end, self.ticks + end, room)
+            self.waiting += count
+            for i in range(end, end + count):  # an error completes all that was posted, but fills none
+                self.filled += self.done[i].status == c.IBV_WC_SUCCESS
+        self.note_poll(self.filled)
+        return 0
+
     cdef int receive(self, Batch* batch, int limit) except -1 nogil:
-        cdef c.ibv_wc done[BURST]
+        cdef c.ibv_wc* done
         cdef uint8_t* data
-        cdef uint64_t ticks[BURST]
         cdef uint32_t length
         cdef int64_t time
-        cdef int i, count, before = batch.count
+        cdef int taken = 0
         if self.fault:
             with gil:
                 raise self.error()
-        limit = min(limit, BURST)
-        if self.clock is None:
-            count = self.completions.take(done, limit)
-        else:
-            count = self.completions.take_stamped(done, ticks, limit)
-        self.used += count
-        self.note_poll(self.used, count < limit)
-        if not count:
+        self.poll()
+        if not self.waiting:
             return self.nothing()
         self.last_arrival = wall_ns()
         if self.clock is not None:
             self.clock.refresh()
-        for i in range(count):
-            if done[i].status != c.IBV_WC_SUCCESS:
-                self.fault = done[i].status
+        while self.waiting and taken < limit:
+            done = self.done + self.first
+            if done.status != c.IBV_WC_SUCCESS:
+                self.fault = done.status
                 self.lost += self.fault == c.IBV_WC_LOC_LEN_ERR
                 break
-            data, length = self.base + done[i].wr_id * self.slot + self.start, done[i].byte_len - self.header
-            time = self.last_arrival if self.clock is None else self.clock.nanoseconds(ticks[i])
-            append(batch, done[i].wr_id, data, length, length, time, self.link_type)
-        return batch.count - before
+            data, length = self.base + done.wr_id * self.slot + self.start, done.byte_len - self.header
+            time = self.last_arrival if self.clock is None else self.clock.nanoseconds(self.ticks[self.first])
+            append(batch, done.wr_id, data, length, length, time, self.link_type)
+            self.first = self.first + 1 if self.first + 1 < self.depth else 0
+            self.waiting, taken = self.waiting - 1, taken + 1
+        return taken
 
     cdef error(self):
         cause = c.ibv_wc_status_str(self.fault).decode()
@@ -132,11 +156,11 @@ cdef class DatagramSource(QueueSource):
 
     def abandon(self):
         """Counts what has landed but was not received as missed."""
-        cdef c.ibv_wc done
-        while c.ibv_poll_cq(self.completions.cq, 1, &done) > 0:
-            self.lost += done.status == c.IBV_WC_SUCCESS
-            self.used += done.status == c.IBV_WC_SUCCESS
-        self.note_poll(self.used, True)
+        with contextlib.suppress(RunError):  # the device has failed
+            self.poll()
+        for index in range(self.first, self.first + self.waiting):
+            self.lost += self.done[index % self.depth].status == c.IBV_WC_SUCCESS
+        self.waiting = 0
 
 
 cdef class DatagramSink(Sink):

@@ -51,7 +51,7 @@ class VerbsPort(SocketPort):
         return not self.carries_messages
 
     def open(self, use: Use) -> None:
-        options = self._options
+        options, self.missed_is_exact = self._options, True
         if use.send and isinstance(options, DatagramVerbsOptions) and options.to is None:
             raise self._error("an output with mode=ud needs `to`: a multicast group, or an address and `qp`")
         try:
@@ -114,6 +114,7 @@ class VerbsPort(SocketPort):
                 self._events.check()  # first, since a reset clears the counter
                 if self._receivers:
                     self._receivers[0].overflowed = self._out_of_buffer.read()
+                self._check_overflow()
         except RunError as problem:
             ends: list[QueueSource | DatagramSink] = [*self._receivers, *self._senders]
             for end in ends:
@@ -177,10 +178,12 @@ class VerbsPort(SocketPort):
         self._stop_watching()
         for source in self._receivers:
             source.abandon()
+        self._check_overflow()
+
+    def _check_overflow(self) -> None:
         if not self._out_of_buffer.exists and any(source.ran_dry for source in self._receivers):
-            self.warn(
-                "may have lost packets that `missed` leaves out: its queue filled up, and the device has no "
-                "out_of_buffer counter; raise `descriptors`"
+            self.undercounts(
+                "its queue filled up, and the device has no out_of_buffer counter; raise `descriptors`"
             )
 
     def close(self) -> None:

@@ -34,7 +34,10 @@ class OutOfBuffer:
     """The growth of a port's `out_of_buffer` counter. mlx5's has 32 bits, so it has to be read often."""
 
     def __init__(self, device: Device, port: int) -> None:
-        self._path = device.sysfs / f"ports/{port}/hw_counters/out_of_buffer"
+        counters = device.sysfs / f"ports/{port}/hw_counters"
+        self._path = counters / "out_of_buffer"
+        if not self._path.exists():
+            self._path = counters / "rx_out_of_buffer"  # bnxt_re's name
         self._last: int | None = None
         self.total = 0
         self.read()

@@ -27,9 +27,9 @@ cdef class QueueSource(VerbsSource):
     cdef public long overflowed  # they found no buffer
     cdef public object failure  # raised once all that has landed is received
     cdef readonly bint ran_dry  # the device may at some time have had no buffer
-    cdef uint64_t posted, ceiling  # buffers or strides: so far, and when no completion was last left unread
+    cdef uint64_t posted, ceiling  # buffers or strides: so far, and at the last poll
 
-    cdef void note_poll(self, uint64_t used, bint drained) noexcept nogil
+    cdef void note_poll(self, uint64_t filled) noexcept nogil
     cdef int nothing(self) except -1 nogil
 
 

@@ -49,11 +49,14 @@ cdef class VerbsSource(Source):
 cdef class QueueSource(VerbsSource):
     """An `ibv:` queue, which loses what comes while it has no buffer."""
 
-    cdef void note_poll(self, uint64_t used, bint drained) noexcept nogil:
-        """`used` counts as `posted` does. Buffers that were posted since the ceiling may have come late."""
-        self.ran_dry |= used >= self.ceiling
-        if drained:
-            self.ceiling = self.posted
+    cdef void note_poll(self, uint64_t filled) noexcept nogil:
+        """`filled` counts all that the device has completed, as `posted` counts what it was given.
+
+        A device is out of buffers only once it has filled all that were posted. Those posted since the last
+        poll may have come after that.
+        """
+        self.ran_dry |= filled >= self.ceiling
+        self.ceiling = self.posted
 
     cdef int nothing(self) except -1 nogil:
         """What `receive` returns when no packet has landed."""

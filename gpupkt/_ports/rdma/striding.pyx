@@ -104,6 +104,8 @@ cdef class StridingSource(QueueSource):
     cdef StridingQueue queue
     cdef uint64_t position, lent_to, released_to
     cdef uint32_t completions
+    cdef uint64_t filled  # the position after all that has landed, received or not
+    cdef uint32_t landed  # and the completions up to there
 
     def __init__(self, StridingQueue queue, buffers, MemoryRegion region, DeviceClock clock):
         cdef mlx5.mlx5_mprq_wqe* request
@@ -128,26 +130,35 @@ cdef class StridingSource(QueueSource):
         store(self.queue.entries.dbrec, c.htobe32(self.completions & 0xFFFFFF), RELEASE)
         store(self.queue.blocks.dbrec, c.htobe32(posted & 0xFFFF), RELEASE)
 
-    cdef mlx5.mlx5_cqe64* next_completion(self) noexcept nogil:
+    cdef mlx5.mlx5_cqe64* completion(self, uint32_t number) noexcept nogil:
         """NULL until the NIC has written it. The owner bit says which lap of the queue it is from."""
         cdef mlx5.mlx5dv_cq* queue = &self.queue.entries
-        cdef size_t end = <size_t>((self.completions & (queue.cqe_cnt - 1)) + 1) * queue.cqe_size
+        cdef size_t end = <size_t>((number & (queue.cqe_cnt - 1)) + 1) * queue.cqe_size
         cdef mlx5.mlx5_cqe64* entry = <mlx5.mlx5_cqe64*>(<uint8_t*>queue.buf + end) - 1
         cdef uint8_t state = load(&entry.op_own, ACQUIRE)
-        cdef bint odd_lap = self.completions & queue.cqe_cnt != 0
+        cdef bint odd_lap = number & queue.cqe_cnt != 0
         if state >> 4 == mlx5.MLX5_CQE_INVALID or (state & mlx5.MLX5_CQE_OWNER_MASK) != odd_lap:
             return NULL
         return entry
 
+    cdef void poll(self) noexcept nogil:
+        """Looks at every completion, since only they tell whether the device has a stride left."""
+        cdef mlx5.mlx5_cqe64* entry = self.completion(self.landed)
+        while entry and entry.op_own >> 4 == mlx5.MLX5_CQE_RESP_SEND:
+            self.filled += c.be32toh(entry.byte_cnt) >> STRIDES_SHIFT & STRIDES_MASK
+            self.landed += 1
+            entry = self.completion(self.landed)
+        self.note_poll(self.filled)
+
     cdef int receive(self, Batch* batch, int limit) except -1 nogil:
-        cdef mlx5.mlx5_cqe64* entry = self.next_completion()
+        cdef mlx5.mlx5_cqe64* entry = self.completion(self.completions)
         cdef uint64_t block
         cdef uint32_t word, length, first, strides = self.queue.strides
         cdef uint8_t* data
         cdef int64_t time
         cdef int count = 0
+        self.poll()
         if not entry:
-            self.note_poll(self.position, True)
             return self.nothing()
         time = self.last_arrival = wall_ns()
         if self.clock is not None:
@@ -171,8 +182,7 @@ cdef class StridingSource(QueueSource):
                 self.lent_to = self.position
                 count += 1
             self.completions += 1
-            entry = self.next_completion()
-        self.note_poll(self.position, not entry)
+            entry = NULL if self.completions == self.landed else self.completion(self.completions)
         self.ring_doorbells()
         return count
 
@@ -186,10 +196,7 @@ cdef class StridingSource(QueueSource):
 
     def abandon(self):
         """Counts what has landed but was not received as missed."""
-        cdef mlx5.mlx5_cqe64* entry = self.next_completion()
-        while entry and entry.op_own >> 4 == mlx5.MLX5_CQE_RESP_SEND:
-            self.lost += not c.be32toh(entry.byte_cnt) & FILLER
-            self.position += c.be32toh(entry.byte_cnt) >> STRIDES_SHIFT & STRIDES_MASK
+        self.poll()
+        while self.completions != self.landed:
+            self.lost += not c.be32toh(self.completion(self.completions).byte_cnt) & FILLER
             self.completions += 1
-            entry = self.next_completion()
-        self.note_poll(self.position, True)

@@ -44,6 +44,11 @@ class SocketPort(Port):
         """Adds a warning that starts with the port's name, unless it has been given."""
         self.warn_once(f"{self.name} {text}")
 
+    def undercounts(self, cause: str) -> None:
+        """Makes the report give `missed` as a lower bound."""
+        self.missed_is_exact = False
+        self.warn(f"may have lost packets that `missed` leaves out: {cause}")
+
     def _socket(self, family: int, kind: int) -> socket.socket:
         """A socket that is closed with the port."""
         with self._trying("make a socket", {errno.EPERM: "run as root, or with CAP_NET_RAW"}):

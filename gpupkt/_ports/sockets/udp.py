@@ -41,6 +41,7 @@ class UdpPort(EndpointPort):
         address, listens = self._resolve()[0], self._listens(use)
         multicast = ipaddress.ip_address(address.sockaddr[0]).is_multicast
         self._check(use, address, multicast)
+        self.missed_is_exact = True
         if listens and self._queues > 1:
             # Sockets that share a port would share it with another program's too, without an error.
             with self._socket(address.family, socket.SOCK_DGRAM) as alone:
@@ -62,7 +63,8 @@ class UdpPort(EndpointPort):
                     sock.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
                     sock.connect(address.sockaddr)
             if use.receive:
-                self._receivers[sock] = UdpSource(self, sock, use.in_flight, use.send and listens)
+                answers = use.send and listens
+                self._receivers[sock] = UdpSource(self, sock, use.in_flight, answers, self._options.gro)
             if self._egress:
                 gso = self._options.gso and _supports(sock, UDP_SEGMENT) and not self._egress.segments_gso
                 listener = self._receivers[sock] if listens else None

@@ -37,7 +37,8 @@ cdef class UdpSource(Source):
     cdef GroBuffer* buffers[MOST_READS]
     cdef int burst, count, index
     cdef uint32_t offset  # how much of `buffers[index]` has been lent
-    cdef bint answers, coalesced
+    cdef bint answers, gro
+    cdef uint64_t dropped  # by the socket, whose own count has 32 bits
     cdef object final_missed  # None until it is abandoned
     cdef Peer latest
     cdef cython.pythread_type_lock latest_lock

@@ -39,10 +39,10 @@ cdef inline size_t datagrams_in(size_t length, size_t gso_size) noexcept nogil:
 cdef class UdpSource(Source):
     """Every read has room for the longest datagram. Short ones are then packed, to keep the arena small."""
 
-    def __init__(self, port, sock, long in_flight, bint answers):
+    def __init__(self, port, sock, long in_flight, bint answers, bint gro):
         """With `answers`, it notes who sent each datagram."""
         cdef int i
-        self.live, self.burst, self.answers = True, MOST_READS, answers
+        self.live, self.burst, self.answers, self.gro = True, MOST_READS, answers, gro
         self.port, self.sock, self.fd = port, sock, sock.fileno()
         self.arena = Arena(min(max(in_flight * 2048, 2 * MOST_READS * SLOT), 64 << 20))
         for i in range(MOST_READS):
@@ -126,7 +126,7 @@ cdef class UdpSource(Source):
             gro.peer.size = header.msg_namelen
         while control:
             if control.cmsg_level == SOL_UDP and control.cmsg_type == UDP_GRO:
-                gro.gso_size, self.coalesced = (<int*>CMSG_DATA(control))[0], True
+                gro.gso_size = (<int*>CMSG_DATA(control))[0]
             elif control.cmsg_level == SOL_SOCKET and control.cmsg_type == SCM_TIMESTAMPNS:
                 stamp = <timespec*>CMSG_DATA(control)
                 gro.time = stamp.tv_sec * 1_000_000_000LL + stamp.tv_nsec
@@ -189,11 +189,13 @@ cdef class UdpSource(Source):
             counts = self.sock.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, 4 * (SK_MEMINFO_DROPS + 1))
             (drops,) = struct.unpack_from("I", counts, 4 * SK_MEMINFO_DROPS)
         except (OSError, struct.error):
-            self.port.warn("cannot count missed datagrams: this kernel lacks SO_MEMINFO")
+            self.port.undercounts("this kernel lacks SO_MEMINFO")
             return 0
-        if drops and self.coalesced:
-            self.port.warn(
-                "may have missed more than the report says: the kernel counts coalesced datagrams that it "
-                "drops as one. With ?gro=false the count is exact"
+        self.dropped += (drops - self.dropped) % (<object>1 << 32)
+        # The kernel adds one for each sk_buff that it drops (__udp_enqueue_schedule_skb), however many
+        # datagrams that holds. Those that were received say nothing of those that were not.
+        if self.dropped and self.gro:
+            self.port.undercounts(
+                "the kernel counts datagrams that GRO joined as one. With ?gro=false the count is exact"
             )
-        return drops
+        return self.dropped

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from gpupkt._ports.base import Port
 from gpupkt._util.errors import RunError
 from gpupkt._util.formatting import printable
 from gpupkt._util.report import Report, StageReport
@@ -51,9 +52,11 @@ class Loss(NamedTuple):
     unit: str  # packet or record
     row: str  # in the report
     what: str
+    exact: bool = True  # or else `amount` is a lower bound
 
     def __str__(self) -> str:
-        return printable(f"{self.row}: {self.amount:,} {self.unit}{'s' * (self.amount != 1)} {self.what}")
+        amount = f"{self.amount:,}" if self.exact else f"at least {self.amount:,}"
+        return printable(f"{self.row}: {amount} {self.unit}{'s' * (self.amount != 1)} {self.what}")
 
 
 def dropped(row: StageReport, causes: Mapping[str, str]) -> Iterator[Loss]:
@@ -80,10 +83,10 @@ def of_output(row: StageReport, drops_when_full: bool, run_failed: bool) -> Iter
     return dropped(row, {each: OUTPUT_DROPS.get(each, "the output could not send them") for each in reasons})
 
 
-def of_inputs(names: Sequence[str], missed: Sequence[int]) -> Iterator[Loss]:
-    for name, count in zip(names, missed, strict=False):
+def of_inputs(ports: Sequence[Port], missed: Sequence[int]) -> Iterator[Loss]:
+    for port, count in zip(ports, missed, strict=False):
         if count:
-            yield Loss(count, "packet", f"in {name}", MISSED)
+            yield Loss(count, "packet", f"in {port.name}", MISSED, port.missed_is_exact)
 
 
 def check_used(report: Report) -> None:

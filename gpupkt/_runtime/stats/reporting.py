@@ -50,7 +50,7 @@ def report_of(
     missed = [0] * len(wiring.inputs)
     for config, count in zip(segments[0].configs, ports.missed, strict=False):
         missed[config.input] += count
-    found = [*losses.of_inputs([port.name for port in wiring.inputs], missed)]
+    found = [*losses.of_inputs(wiring.inputs, missed)]
     found += unknown_links(segments[0], [port.name for port in wiring.inputs])
     found += [loss for each in counts for loss in each.losses()]
     if stream:
@@ -83,6 +83,7 @@ def report_of(
         + (0 if last is ingress else last.received().packets),
         consumed=ended_here + sum(stage.consumed for stage in stages),
         missed=sum(missed),
+        missed_is_exact=all(port.missed_is_exact for port in wiring.inputs),
         drops=dict(sum((Counter(stage.drops) for stage in stages), Counter[str]())),
         stages=stages,
         inputs=inputs,

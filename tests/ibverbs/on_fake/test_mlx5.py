@@ -183,6 +183,25 @@ def test_an_overflow_that_no_counter_shows_is_a_warning(options, drained):
         receiver.pipeline.stop()
     assert (receiver.report.missed == 0) == drained
     assert any("no out_of_buffer counter" in text for text in receiver.report.warnings)
+    assert not receiver.report.missed_is_exact
+    assert ("perhaps some missed" if drained else f"at least {landed - 1:,} missed") in str(receiver.report)
+
+
+@pytest.mark.parametrize(
+    ("options", "size"), [("descriptors=1024", 60), ("multi_packet&descriptors=2048", 600)]
+)
+def test_a_queue_that_is_never_empty_and_never_full_has_lost_nothing(options, size):
+    (frame,), results = frames([size]), []
+
+    def replace(pkt):
+        if len(results) < 4000:
+            results.extend(arrive(frame) for _ in range(1 if results else 200))
+
+    with Receiver(RAW + options, [replace], device="python", batch_size=16) as receiver:
+        arrive(frame)
+        receiver.take(4001)
+    assert set(results) == {LANDED}
+    assert (receiver.report.missed_is_exact, receiver.report.warnings) == (True, [])
 
 
 @pytest.mark.parametrize("options", ["descriptors=8", "multi_packet&descriptors=2"])
@@ -195,13 +214,14 @@ def test_a_queue_that_never_fills_gives_no_warning(options):
 
 
 @pytest.fixture
-def counter():
-    path = Path(os.environ["FAKE_SYSFS"], "ports/1/hw_counters/out_of_buffer")
+def counter(request):
+    path = Path(os.environ["FAKE_SYSFS"], "ports/1/hw_counters", getattr(request, "param", "out_of_buffer"))
     path.parent.mkdir(parents=True, exist_ok=True)
     yield path
     path.unlink(missing_ok=True)
 
 
+@pytest.mark.parametrize("counter", ["out_of_buffer", "rx_out_of_buffer"], indirect=True)
 def test_missed_shows_during_the_run_and_survives_a_wrap_and_the_counters_loss(counter):
     counter.write_text(f"{2**32 - 2}\n")
     with Receiver(RAW) as receiver:
