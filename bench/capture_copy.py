@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from peers import GPUPKT, begin, compare, options, time_process
+from peers import COST_UNITS, GPUPKT, begin, compare, options, time_writer
 
 from gpupkt._bench.traffic import FrameSet
 from gpupkt._ports.capture import blocks
@@ -65,7 +65,7 @@ def copy(folder: Path, count: int, size: int, repeats: int) -> None:
     os.sync()
 
     def run(name: str) -> tuple[float, ...]:
-        cost = time_process(commands[name])
+        cost = time_writer(commands[name], out, source.stat().st_size)
         if not (filecmp.cmp(source, out, False) if name == "with metadata" else totals(out) == expected()):
             sys.exit(f"{name}: the copy differs from its input")
         out.unlink()
@@ -74,7 +74,7 @@ def copy(folder: Path, count: int, size: int, repeats: int) -> None:
     cases = {name: functools.partial(run, name) for name in commands}
     compare(
         f"{count:,} packets of {size} bytes",
-        ["Mpps", "seconds", "peak MiB"],
+        ["Mpps", *COST_UNITS],
         cases,
         repeats,
         "metadata=false",
@@ -82,7 +82,7 @@ def copy(folder: Path, count: int, size: int, repeats: int) -> None:
 
 
 def main() -> None:
-    parser = options(__doc__)
+    parser = options(__doc__, repeats=9)
     parser.add_argument("--bytes", type=float, default=2e9, help="about the size of each capture")
     parser.add_argument("--dir", type=Path, help="where to put two of them")
     args = begin(parser, "editcap", "capinfos")

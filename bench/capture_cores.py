@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 from capture_route import routable
-from peers import GPUPKT, PCAP_HEADER, begin, compare, options, records_of, time_process
+from peers import COST_UNITS, GPUPKT, PCAP_HEADER, begin, compare, options, records_of, time_process
 
 from gpupkt._bench.cores import on_cores, workers_and_others
 from gpupkt._bench.traffic import SHORTEST, FrameSet
@@ -56,7 +56,7 @@ def scale(
     most = len(os.sched_getaffinity(0))
     counts = [count for count in (2, 4, 8, 16) if count <= most]
     cases = {f"{count} cores": functools.partial(run, count) for count in counts}
-    compare(title, ["Mpps", "seconds", "peak MiB"], {"one core": lambda: run(1)} | cases, repeats, "one core")
+    compare(title, ["Mpps", *COST_UNITS], {"one core": lambda: run(1)} | cases, repeats, "one core")
 
 
 def route(folder: Path, routes: Path, sizes: list[int], args: Any) -> None:

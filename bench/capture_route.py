@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from peers import GPUPKT, PCAP_HEADER, begin, compare, options, records_of, time_process
+from peers import COST_UNITS, GPUPKT, PCAP_HEADER, begin, compare, options, records_of, time_process
 
 from gpupkt import RouteTable
 from gpupkt._bench.traffic import SHORTEST, FrameSet
@@ -75,7 +75,7 @@ def route(folder: Path, routes: Path, count: int, destinations: NDArray[np.uint3
 
     cases = {name: functools.partial(run, command) for name, command in commands.items()}
     title = f"{count:,} packets of {SHORTEST} bytes to {len(destinations):,} random destinations"
-    compare(title, ["Mpps", "seconds", "peak MiB"], cases, repeats, "tcprewrite")
+    compare(title, ["Mpps", *COST_UNITS], cases, repeats, "tcprewrite")
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.csv
 import pyarrow.parquet
-from peers import GPUPKT, PCAP_HEADER, begin, compare, options, time_process
+from peers import COST_UNITS, GPUPKT, PCAP_HEADER, begin, compare, options, time_process
 
 from gpupkt._bench.cores import on_cores
 
@@ -122,7 +122,7 @@ def measure(folder: Path, count: int, repeats: int, peer_repeats: int) -> None:
             check(ours, theirs)
         return count / cost.seconds / 1e6, *cost
 
-    title, units = f"{count:,} packets", ["Mpps", "seconds", "peak MiB"]
+    title, units = f"{count:,} packets", ["Mpps", *COST_UNITS]
     slow = compare(title, units, {"tshark": functools.partial(run, peer)}, min(peer_repeats, repeats))[
         "tshark"
     ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ctypes
+import mmap
 import os
 import shutil
 import struct
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,7 +37,7 @@ import os, sys, time
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 start = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
-print(time.perf_counter() - start, usage.ru_maxrss)
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -99,7 +101,11 @@ def mpps(report: gpupkt.Report) -> float:
 
 class ProcessCost(NamedTuple):
     seconds: float
+    cpu_seconds: float
     peak_mib: float
+
+
+COST_UNITS = "seconds", "CPU seconds", "peak MiB"
 
 
 def time_process(command: Sequence[str | Path]) -> ProcessCost:
@@ -109,8 +115,26 @@ def time_process(command: Sequence[str | Path]) -> ProcessCost:
     done = subprocess.run(launch, capture_output=True, text=True, env=warm)
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
-    seconds, kib = map(float, done.stdout.split())
-    return ProcessCost(seconds, kib / 1024)
+    seconds, cpu_seconds, kib = map(float, done.stdout.split())
+    return ProcessCost(seconds, cpu_seconds, kib / 1024)
+
+
+def time_writer(command: Sequence[str | Path], output: Path, size: int) -> ProcessCost:
+    """`time_process`, for one that writes `size` bytes to a new file, into pages that have been touched.
+
+    A virtual machine may give its free pages back to the host within seconds, and then pays several times a
+    write's cost to fault them in. So this touches enough first, and frees them just ahead of the output.
+    """
+    lead, huge = 256 << 20, 2 << 20
+    with mmap.mmap(-1, size + lead, mmap.MAP_PRIVATE) as pages, ThreadPoolExecutor(1) as pool:
+        pages.madvise(mmap.MADV_HUGEPAGE)
+        np.frombuffer(pages, np.uint8)[:: mmap.PAGESIZE] = 1
+        pages.madvise(mmap.MADV_DONTNEED, 0, lead)
+        cost = pool.submit(time_process, command)
+        while wait([cost], 0.02).not_done:
+            written = output.stat().st_size if output.exists() else 0
+            pages.madvise(mmap.MADV_DONTNEED, 0, (written + lead) // huge * huge)
+    return cost.result()
 
 
 def c_library(source: str, *flags: str) -> ctypes.CDLL:

@@ -23,7 +23,18 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from peers import GPUPKT, OTHER, WORKER, begin, compare, options, read_capture, time_process, write_capture
+from peers import (
+    COST_UNITS,
+    GPUPKT,
+    OTHER,
+    WORKER,
+    begin,
+    compare,
+    options,
+    read_capture,
+    time_process,
+    write_capture,
+)
 
 from gpupkt._bench.traffic import Bytes, FrameSet
 
@@ -161,7 +172,7 @@ def growth(far: FarHost, folder: Path, counts: Sequence[int], repeats: int) -> N
         return *cost, json.loads(report.read_text())["seconds"]
 
     cases = {f"{count:,} frames": functools.partial(run, count) for count in counts}
-    compare("A whole process at top speed", ["seconds", "peak MiB", "seconds sending"], cases, repeats)
+    compare("A whole process at top speed", [*COST_UNITS, "seconds sending"], cases, repeats)
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 Each figure is a whole process: for gpupkt that includes starting Python, with compiled stages already cached.
 The input is UDP with wrong checksums, and half of its addresses and ports match a rule. Every output must
 hold the frames that tcprewrite wrote first, whose addresses and ports are checked against NumPy's.
+A plain copy shows what reading and writing alone cost.
 """
 
 from __future__ import annotations
@@ -15,11 +16,23 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from peers import GPUPKT, PCAP_HEADER, begin, compare, options, record_type, records_of, time_process
+from peers import (
+    COST_UNITS,
+    GPUPKT,
+    PCAP_HEADER,
+    begin,
+    compare,
+    options,
+    record_type,
+    records_of,
+    time_process,
+    time_writer,
+)
 
 from gpupkt._bench.traffic import Bytes, FrameSet
 
 FLAGS = ["--pnat=10.0.0.0/8:172.0.0.0/8", "--portmap=80:8080", "--fixcsum"]
+COPY = "a plain copy, by dd"
 DISTINCT, CHUNK = 4096, 1 << 16
 FIELDS, UDP_CHECKSUM, PAYLOAD = slice(26, 38), 40, 42
 
@@ -47,6 +60,7 @@ def rewrite(folder: Path, size: int, count: int, repeats: int) -> None:
         file.writelines(records_of(before[numbers % DISTINCT], numbers).data for numbers in chunks)
     ends: list[str | Path] = ["-i", source, "-o", output, *FLAGS]
     commands = {"gpupkt": [*GPUPKT, "replay", "--device", "cpu", *ends], "tcprewrite": ["tcprewrite", *ends]}
+    commands[COPY] = ["dd", f"if={source}", f"of={output}", "bs=2M"]
     time_process(commands["tcprewrite"])
     after = np.array(records_in(output, size)["frame"][:DISTINCT])
     if (after[:, FIELDS] != frames(size, 172, 8080)[: len(after), FIELDS]).any():
@@ -57,20 +71,19 @@ def rewrite(folder: Path, size: int, count: int, repeats: int) -> None:
     os.sync()  # or the input is still being written out while the first runs are timed
 
     def run(name: str) -> tuple[float, ...]:
-        cost, records = time_process(commands[name]), records_in(output, size)
-        if len(records) != count or any((records["frame"][n] != after[n % DISTINCT]).any() for n in chunks):
+        cost, records = time_writer(commands[name], output, source.stat().st_size), records_in(output, size)
+        wanted = before if name == COPY else after
+        if len(records) != count or any((records["frame"][n] != wanted[n % DISTINCT]).any() for n in chunks):
             sys.exit(f"{name} did not write the expected frames")
         output.unlink()
         return count / cost.seconds / 1e6, *cost
 
     cases = {name: functools.partial(run, name) for name in commands}
-    compare(
-        f"{count:,} packets of {size:,} bytes", ["Mpps", "seconds", "peak MiB"], cases, repeats, "tcprewrite"
-    )
+    compare(f"{count:,} packets of {size:,} bytes", ["Mpps", *COST_UNITS], cases, repeats, "tcprewrite")
 
 
 def main() -> None:
-    parser = options(__doc__, repeats=3)
+    parser = options(__doc__, repeats=5)
     parser.add_argument("--bytes", type=float, default=2e9, help="of each capture")
     parser.add_argument(
         "--sizes", type=int, nargs="+", default=[64, 354, 1514], help="354 is the mean of IMIX"
