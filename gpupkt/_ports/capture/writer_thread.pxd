@@ -11,7 +11,7 @@ cdef class WriterThread:
     cdef bint busy
     cdef bint running
     cdef object thread, compress
-    cdef bint packs
+    cdef bint packs, preallocates
     cdef PyThread_type_lock wanted, done  # each is released as a signal
 
     cdef int begin(self, uint8_t* data, size_t size) except -1 nogil

@@ -4,17 +4,38 @@ from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock,
 )
 from libc.errno cimport EINTR, ENOMEM, errno
-from posix.unistd cimport write
+from posix.types cimport off_t
+from posix.unistd cimport lseek, write
 
 import os
 import threading
+
+cdef extern from "<fcntl.h>" nogil:
+    enum:
+        FALLOC_FL_KEEP_SIZE
+        SEEK_CUR
+
+    int fallocate(int fd, int mode, off_t offset, off_t size)
+
+cdef extern from "<sys/vfs.h>" nogil:
+    struct filesystem "statfs":
+        long f_type
+
+    int fstatfs(int fd, filesystem* facts)
+
+cdef extern from "<linux/magic.h>":
+    enum:
+        EXT4_SUPER_MAGIC
 
 
 cdef class WriterThread:
     """Writes one buffer at a time, through any `compress`. Its thread starts with the first."""
 
     def __cinit__(self, int fd, compress):
+        cdef filesystem facts
         self.fd, self.compress, self.packs = fd, compress, compress is not None
+        # ext4 would otherwise reserve each block by itself. Others may lose by it: Btrfs stops compressing.
+        self.preallocates = not fstatfs(fd, &facts) and facts.f_type == EXT4_SUPER_MAGIC
         self.wanted, self.done = PyThread_allocate_lock(), PyThread_allocate_lock()
         if not (self.wanted and self.done):
             raise MemoryError
@@ -54,6 +75,8 @@ cdef class WriterThread:
 
     cdef void write_all(self, const char* data, size_t size) noexcept nogil:
         cdef ssize_t done
+        if self.preallocates:  # if this fails, the write says why
+            fallocate(self.fd, FALLOC_FL_KEEP_SIZE, lseek(self.fd, 0, SEEK_CUR), size)
         while self.written < size and not self.error:
             done = write(self.fd, data + self.written, size - self.written)
             if done >= 0:
