@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from gpupkt._engine.port import Source
 from gpupkt._packet.frames import Rows
+from gpupkt._ports.memory.copying import CopyingSource
 
-class FeedSource(Source):
+class FeedSource(CopyingSource):
     done: int
     def __init__(self, chunks: Iterator[Rows | None], total: int | None = None) -> None: ...

@@ -1,20 +1,16 @@
 """A source of packets that Python code makes during the run, many at a time."""
 
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t
-from libc.string cimport memcpy
 
-from gpupkt._engine.batch cimport Batch, append
-from gpupkt._engine.clock cimport sleep_ns
-from gpupkt._engine.memory cimport Arena
-from gpupkt._engine.port cimport END, Source
-from gpupkt._packet.frames import LONGEST_MESSAGE
+from gpupkt._engine.batch cimport Batch
+from gpupkt._engine.port cimport END
+from gpupkt._ports.memory.copying cimport CopyingSource
 
 
-cdef class FeedSource(Source):
+cdef class FeedSource(CopyingSource):
     """Lends copies of the packets in `chunks`, an iterator of `Rows`. It may yield None for "not yet"."""
 
     cdef object chunks
-    cdef Arena arena
     cdef const uint8_t[:, ::1] data
     cdef const uint32_t[::1] length
     cdef const uint32_t[::1] wire_length
@@ -25,11 +21,10 @@ cdef class FeedSource(Source):
     cdef int64_t total
 
     def __init__(self, chunks, total=None):
-        self.chunks, self.arena = chunks, Arena(2 * LONGEST_MESSAGE + 4096)
-        self.total = -1 if total is None else total
+        super().__init__()
+        self.chunks, self.total = chunks, -1 if total is None else total
 
     cdef int receive(self, Batch* batch, int limit) except -1 nogil:
-        cdef uint8_t* data
         cdef int found, taken = 0
         cdef Py_ssize_t i
         if self.done == self.total:
@@ -41,14 +36,10 @@ cdef class FeedSource(Source):
                 return found
         while taken < limit and self.index < self.count and self.done != self.total:
             i = self.index
-            data = self.arena.take(self.length[i])
-            if not data:
+            if not self.lend_copy(
+                batch, &self.data[i, 0], self.length[i], self.wire_length[i], self.time[i], self.link_type[i]
+            ):
                 break
-            memcpy(data, &self.data[i, 0], self.length[i])
-            append(
-                batch, self.arena.head, data, self.length[i], self.wire_length[i], self.time[i],
-                self.link_type[i]
-            )
             self.index, self.done, taken = i + 1, self.done + 1, taken + 1
         return taken
 
@@ -60,16 +51,6 @@ cdef class FeedSource(Source):
         self.data, self.length, self.wire_length, self.time, self.link_type = rows
         self.index, self.count = 0, len(rows.length)
         return 1
-
-    cdef int release(self, Batch* batch) except -1 nogil:
-        self.arena.give_back(batch.handle[batch.count - 1])
-        return 0
-
-    cdef void idle(self) noexcept nogil:
-        sleep_ns(200_000)
-
-    def regions(self):
-        return [self.arena.region]
 
     def progress(self):
         return None if self.total < 0 else (self.done, self.total)

@@ -1,6 +1,7 @@
 from typing import Protocol
 
-from gpupkt._engine.port import Sink, Source
+from gpupkt._engine.port import Sink
+from gpupkt._ports.memory.copying import CopyingSource
 
 class _Feeder(Protocol):
     is_live: bool
@@ -17,6 +18,6 @@ class Spool(Sink):
     def is_full(self) -> bool: ...
     def read_ahead(self, keep: bool) -> tuple[bytes, int, int] | None: ...
 
-class SpoolSource(Source):
+class SpoolSource(CopyingSource):
     relays_live: bool
     def __init__(self, spool: Spool, feeder: _Feeder) -> None: ...

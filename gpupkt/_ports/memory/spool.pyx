@@ -5,10 +5,9 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
 from gpupkt._engine.atomic cimport atomic_add, atomic_load, atomic_store
-from gpupkt._engine.batch cimport Batch, append
-from gpupkt._engine.clock cimport sleep_ns
-from gpupkt._engine.memory cimport Arena
-from gpupkt._engine.port cimport END, Sink, Source
+from gpupkt._engine.batch cimport Batch
+from gpupkt._engine.port cimport END, Sink
+from gpupkt._ports.memory.copying cimport CopyingSource
 
 from gpupkt._packet.frames import LONGEST_MESSAGE
 
@@ -131,17 +130,15 @@ cdef class Spool(Sink):
         return (<char*>(record + 1))[:record.length], record.time, record.link_type
 
 
-cdef class SpoolSource(Source):
-    """Lends copies, so that a GPU need not have all of the spool registered."""
-
+cdef class SpoolSource(CopyingSource):
     cdef Spool spool
     cdef Cursor cursor
-    cdef Arena arena
     cdef object feeder
     cdef readonly bint relays_live
 
     def __init__(self, Spool spool, feeder):
-        self.spool, self.feeder, self.arena = spool, feeder, Arena(2 * LONGEST + 4096)
+        super().__init__()
+        self.spool, self.feeder = spool, feeder
         self.cursor.block, self.relays_live = spool.first, feeder.is_live
 
     cdef int receive(self, Batch* batch, int limit) except -1 nogil:
@@ -149,36 +146,20 @@ cdef class SpoolSource(Source):
         cdef int taken = 0, ready = min(atomic_load(&self.spool.stored) - self.cursor.count, limit)
         cdef Cursor cursor = self.cursor
         cdef Record* record
-        cdef uint8_t* data
         if ended and not ready:
             with gil:
                 self.feeder.check()
             return END
-        if self.arena.head == self.arena.tail:
-            self.arena.head = self.arena.tail = 0  # the start is the most likely to be in the cache
         while taken < ready:
             record = advance(&cursor)
-            data = self.arena.take(min(<size_t>record.length, LONGEST))
-            if not data:
-                break
-            append(
-                batch, self.arena.head, data, min(<size_t>record.length, LONGEST), record.wire_length,
+            if not self.lend_copy(
+                batch, <uint8_t*>(record + 1), min(<size_t>record.length, LONGEST), record.wire_length,
                 record.time, record.link_type,
-            )
-            memcpy(data, record + 1, batch.length[batch.count - 1])
+            ):
+                break
             self.cursor, taken = cursor, taken + 1
         self.spool.free_until(self.cursor.block)
         return taken
-
-    cdef int release(self, Batch* batch) except -1 nogil:
-        self.arena.give_back(batch.handle[batch.count - 1])
-        return 0
-
-    cdef void idle(self) noexcept nogil:
-        sleep_ns(200_000)
-
-    def regions(self):
-        return [self.arena.region]
 
     def missed(self):
         unread = self.spool.stored - self.cursor.count + self.spool.refused

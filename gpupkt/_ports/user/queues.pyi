@@ -1,9 +1,10 @@
 from collections.abc import Callable
 
-from gpupkt._engine.port import Sink, Source
+from gpupkt._engine.port import Sink
+from gpupkt._ports.memory.copying import CopyingSource
 from gpupkt._ports.user.port import Burst
 
-class CallingSource(Source):
+class CallingSource(CopyingSource):
     stopped: bool
     def __init__(self, fetch: Callable[[int], Burst | None], lost: Callable[[], int], live: bool) -> None: ...
 

@@ -1,34 +1,29 @@
 """A source and a sink that call Python once for each burst."""
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
-from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memcpy
+from libc.stdint cimport int64_t
 
 import numpy as np
 
-from gpupkt._engine.batch cimport Batch, append, total_length
-from gpupkt._engine.clock cimport sleep_ns
-from gpupkt._engine.memory cimport Arena
-from gpupkt._engine.port cimport END, REFUSED, Sink, Source
-
-from gpupkt._packet.frames import LONGEST_MESSAGE
+from gpupkt._engine.batch cimport Batch, total_length
+from gpupkt._engine.port cimport END, REFUSED, Sink
+from gpupkt._ports.memory.copying cimport CopyingSource
 
 cdef int FEWEST = 32, MOST = 1 << 20  # packets that are offered at once
 
 
-cdef class CallingSource(Source):
+cdef class CallingSource(CopyingSource):
     """`fetch(limit)` gives a `Burst`, or None at the end. `lost()` is as `missed`."""
 
     cdef object fetch, lost
-    cdef Arena arena
     cdef list packets
     cdef const int64_t[::1] times, wire_lengths, link_types
     cdef Py_ssize_t index
     cdef public bint stopped  # so what it still holds will never be received
 
     def __init__(self, fetch, lost, bint live):
-        self.fetch, self.lost, self.live = fetch, lost, live
-        self.arena, self.packets = Arena(2 * LONGEST_MESSAGE + 4096), []
+        super().__init__()
+        self.fetch, self.lost, self.live, self.packets = fetch, lost, live, []
 
     cdef int receive(self, Batch* batch, int limit) except -1 nogil:
         with gil:
@@ -36,7 +31,6 @@ cdef class CallingSource(Source):
 
     cdef int take(self, Batch* batch, int limit) except -1:
         cdef bytes packet
-        cdef uint8_t* data
         cdef Py_ssize_t i, first
         if self.index == len(self.packets):
             burst = self.fetch(limit)
@@ -47,26 +41,12 @@ cdef class CallingSource(Source):
         first = self.index
         for i in range(first, min(first + limit, len(self.packets))):
             packet = self.packets[i]
-            data = self.arena.take(len(packet))
-            if not data:
+            if not self.lend_copy(
+                batch, packet, len(packet), self.wire_lengths[i], self.times[i], self.link_types[i]
+            ):
                 break
-            memcpy(data, <char*>packet, len(packet))
-            append(
-                batch, self.arena.head, data, len(packet), self.wire_lengths[i], self.times[i],
-                self.link_types[i],
-            )
             self.index += 1
         return self.index - first
-
-    cdef int release(self, Batch* batch) except -1 nogil:
-        self.arena.give_back(batch.handle[batch.count - 1])
-        return 0
-
-    cdef void idle(self) noexcept nogil:
-        sleep_ns(100_000)
-
-    def regions(self):
-        return [self.arena.region]
 
     def missed(self):
         return self.lost() + (len(self.packets) - self.index) * self.stopped

@@ -1,0 +1,3 @@
+from gpupkt._engine.port import Source
+
+class CopyingSource(Source): ...
