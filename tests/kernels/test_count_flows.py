@@ -14,7 +14,7 @@ from scapy.layers.l2 import Dot1AD, Dot1Q
 import gpupkt
 from gpupkt.apps import accounting
 from gpupkt.kernels import CountFlows
-from tests.support import shared_data, through, wait_for
+from tests.support import shared_data, text_of, through, wait_for
 from tests.support.capture_files import SECOND, pcap_header, record, run, timed_capture
 from tests.support.fragments import cut, datagram, flood
 from tests.support.frames import eth, udp
@@ -134,7 +134,7 @@ def test_the_largest_flows_include_those_that_ended(device, tmp_path):
 
 def test_idle_flows_are_written_while_a_silent_run_goes_on(device, tmp_path):
     def written():
-        return [(row["sport"], row["packets"]) for row in csv.DictReader(path.read_text().splitlines())]
+        return [(row["sport"], row["packets"]) for row in csv.DictReader(text_of(path).splitlines())]
 
     path, (reader, writer) = tmp_path / "flows.csv", os.pipe()
     frames = [udp(), udp(), cut(datagram(90), 40)[1]]
@@ -142,7 +142,7 @@ def test_idle_flows_are_written_while_a_silent_run_goes_on(device, tmp_path):
         pipe.write(pcap_header() + b"".join(record(each, seconds=5) for each in frames))
         pipeline = gpupkt.Pipeline(f"/dev/fd/{reader}", [CountFlows(path, idle=0.3)], device=device)
         pipeline.start()
-        wait_for(lambda: path.exists() and len(written()) == 2)
+        wait_for(lambda: len(written()) == 2)
         pipe.write(record(udp(), seconds=99))
         pipe.close()
         pipeline.wait()

@@ -11,7 +11,7 @@ from scapy.layers.l2 import Ether
 import gpupkt
 from gpupkt import InputError, Patterns, Records
 from gpupkt.kernels import Match
-from tests.support import check_balance, wait_for
+from tests.support import check_balance, text_of, wait_for
 from tests.support.capture_files import pcap_header, record
 from tests.support.commands import started
 from tests.support.reassembly import datagram, fragments, segment
@@ -98,16 +98,9 @@ def test_the_command_reloads_its_file_and_keeps_its_other_patterns(tmp_path):
         rows := tmp_path / "rows.csv",
     ]
     packet = record(bytes(datagram(b"typed old new")))
-
-    def has_first_rows():
-        try:  # the file can come and go while the command starts
-            return "old" in rows.read_text()
-        except FileNotFoundError:
-            return False
-
     with started(words, stdin=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as run:
         run.stdin.write(pcap_header() + packet)
-        wait_for(has_first_rows)
+        wait_for(lambda: "old" in text_of(rows))
         for text, said in ("# none\n", b"holds no patterns"), ("new\n", b"reloaded"):
             path.write_text(text)
             assert any(said in line for line in run.stderr)

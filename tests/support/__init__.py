@@ -83,6 +83,13 @@ def wait_for(condition, seconds=PATIENCE):
         time.sleep(0.001)
 
 
+def text_of(path):
+    """Empty while it is absent, as for `size_of`."""
+    with contextlib.suppress(FileNotFoundError):
+        return path.read_text()
+    return ""
+
+
 def size_of(path):
     """0 while it is absent, as an output file may be again after it first appears."""
     with contextlib.suppress(FileNotFoundError):
