@@ -126,6 +126,8 @@ def time_writer(command: Sequence[str | Path], output: Path, size: int) -> Proce
     write's cost to fault them in. So this touches enough first, and frees them just ahead of the output.
     """
     lead, huge = 256 << 20, 2 << 20
+    with mmap.mmap(-1, size + lead, mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
+        pass  # this touches the free blocks that are too small for huge pages, which are never given back
     with mmap.mmap(-1, size + lead, mmap.MAP_PRIVATE) as pages, ThreadPoolExecutor(1) as pool:
         pages.madvise(mmap.MADV_HUGEPAGE)
         np.frombuffer(pages, np.uint8)[:: mmap.PAGESIZE] = 1
