@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpupkt._packet.access import bring_near, layer, peek, poke
 from gpupkt._packet.layers import GRE, ICMP, NONE, TCP, UDP
-from gpupkt._packet.primitives import signed
+from gpupkt._packet.primitives import load_word, on_gpu, signed
 from gpupkt._packet.pseudo_header import IGMP, OSPF, UDP_LITE, VRRP, other_checksum, pseudo_addresses
 from gpupkt._packet.sums import ALL, change_of, fold
 
@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 def add_up(pkt: Packet, offset: int, size: int) -> int:
     """The unfolded sum of the big-endian words in a range inside the packet."""
     total, end = 0, offset + size
+    if not on_gpu() and size >= 64 and pkt._base + end <= pkt._near:  # fast path: no test for each word
+        start = pkt._head + pkt._base + offset
+        for index in range(size >> 3):
+            word = load_word(start + 8 * index)
+            total += (word & ALL) + (word >> 32 & ALL)
+        total, offset = fold(total) << 8, offset + (size & -8)  # it was in the other byte order (RFC 1071)
     while offset + 4 <= end:
         total += peek(pkt, offset, 4)
         offset += 4
