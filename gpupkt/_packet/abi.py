@@ -77,7 +77,7 @@ class Launch(NamedTuple):
     staging_size: int = 0  # and how much of that each packet has
     discards: int = 0  # GPU: nothing reads the packets afterwards, so it writes none back
     read_only: int = 0  # GPU: and it must write only to its own copies of them
-    sampled: int = 0  # GPU: the first of the warps that time their stages, or -1
+    sampled: int = -1  # GPU: the first of the warps that time their stages, if any does
 
 
 LAUNCH_WORD = Launch(*range(len(Launch._fields)))

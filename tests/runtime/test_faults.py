@@ -35,7 +35,7 @@ def endless(pkt):
 inputs = [[bytes(60)] * 5000 + [bytes(61)], [bytes(62)] * 10]
 batches = gpupkt.batch_stage(lambda batch: None)
 stages = [globals()[name] for name in sys.argv[3:] or ("harmless", "endless")]
-pipeline = gpupkt.Pipeline(inputs, stages, "out.pcap", device=sys.argv[1]).start()
+pipeline = gpupkt.Pipeline(inputs, stages, "out.pcap", device=sys.argv[1], batch_size=256).start()
 while not LAPS[0]:
     pass
 print("stuck", flush=True)

@@ -132,7 +132,7 @@ def test_the_bottleneck_is_the_slow_stage_or_output(compiled_device, endless):
 
     assert bottleneck(pipeline("null:?pps=2e5&name=paced")) == "out paced"
     SPINS[0] = 2000 if compiled_device == "cpu" else 50_000
-    assert bottleneck(pipeline("null:")) == ("dawdle" if compiled_device == "cpu" else f"{NASTY} + dawdle")
+    assert bottleneck(pipeline("null:")) == "dawdle"
 
 
 def test_the_bottleneck_is_a_slow_batch_stage_or_nothing(endless):
