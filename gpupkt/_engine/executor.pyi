@@ -36,4 +36,5 @@ class PythonExecutor(Executor):
         arguments: NDArray[np.int64],
         mutexes: list[Mutex | None],
         functions: list[Callable[[list[int]], None]],
+        several: bool,
     ) -> None: ...

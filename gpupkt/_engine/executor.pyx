@@ -3,6 +3,7 @@
 from libc.limits cimport INT_MAX
 from libc.stdint cimport int64_t
 from libc.string cimport memset
+from posix.time cimport CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
 
 import numpy as np
 
@@ -127,19 +128,19 @@ cdef class HostExecutor(Executor):
     cdef int run_groups(self, int slot, Batch* batch, bint resume, int first, int end) except -1 nogil:
         cdef int group, start = 0
         cdef void* mutex
-        cdef int64_t began, ended = monotonic_ns()
+        cdef int64_t began, ended = self.now()
         while start < batch.count and first < end:
             for group in range(first, end):
                 began, self.running, mutex = ended, group, <void*>self.mutexes[group]
                 if mutex:
                     (<Mutex>mutex).lock.acquire()
-                    began = monotonic_ns()
+                    began = self.now()
                 try:
                     self.run(group, self.burst_of(self.set_arguments(slot, group, batch, resume), start))
                 finally:
                     if mutex:
                         (<Mutex>mutex).lock.release()
-                ended = monotonic_ns()
+                ended = self.now()
                 self.busy[group] += ended - began
             start += min(self.burst, batch.count)
             self.bursts_done += 1
@@ -157,6 +158,9 @@ cdef class HostExecutor(Executor):
     cdef int run(self, int group, int64_t* launch) except -1 nogil:
         return 0
 
+    cdef int64_t now(self) noexcept nogil:
+        return monotonic_ns()
+
 
 cdef class CpuExecutor(HostExecutor):
     cdef size_t[::1] functions
@@ -172,10 +176,19 @@ cdef class CpuExecutor(HostExecutor):
 
 cdef class PythonExecutor(HostExecutor):
     cdef list functions
+    cdef bint several
 
-    def __init__(self, list batches, arguments, list mutexes, list functions):
+    def __init__(self, list batches, arguments, list mutexes, list functions, bint several):
         super().__init__(batches, arguments, mutexes)
-        self.functions = functions
+        self.functions, self.several = functions, several
+
+    cdef int64_t now(self) noexcept nogil:
+        """Several workers wait for one another's GIL, and the wall clock would charge that to a stage."""
+        cdef timespec used
+        if not self.several:
+            return monotonic_ns()
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used)
+        return used.tv_sec * 1_000_000_000LL + used.tv_nsec
 
     cdef int run(self, int group, int64_t* launch) except -1 nogil:
         with gil:

@@ -167,6 +167,7 @@ class PythonDevice(HostDevice):
                 each.arguments(counters.ctypes.data, len(mutexes)),
                 mutexes,
                 self._code[each.config.layout],
+                len(slots) > 1,
             )
             for each, counters in zip(slots, self.counters, strict=True)
         ]
