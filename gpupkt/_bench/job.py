@@ -21,6 +21,7 @@ from gpupkt._runtime.pipeline import Pipeline
 from gpupkt._util.report import Report
 
 PCAP_HEADER = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 1 << 18, 1)
+LONGEST_WAIT = 2  # seconds. On a busy machine, a shorter run can end before its workers get a core.
 
 
 class Capture:
@@ -113,6 +114,8 @@ class Job:
             while not (report := pipeline.wait(0.25)):
                 self._heartbeat()
         self._heartbeat()
+        if seconds and seconds < LONGEST_WAIT and not report.rx.packets:
+            return self._checked_run(pipeline, 2 * seconds)
         if report.drops:
             raise WrongOutput(", ".join(f"{n:,} were dropped as {why}" for why, n in report.drops.items()))
         offered: Numbers = np.sum([self._traffic.offered(each.packets) for each in report.inputs], axis=0)
