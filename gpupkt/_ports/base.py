@@ -83,6 +83,7 @@ class Port:
         self.link_type = ETHERNET  # of an open input's packets, as far as is known before the first
         self.warnings: list[str] = []  # for the report
         self.missed_is_exact = True  # or else its sources' `missed` is a lower bound
+        self.sent_is_exact = True  # or else what its sinks sent is an upper bound
 
     @property
     def is_file(self) -> bool:

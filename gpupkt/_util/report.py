@@ -145,6 +145,7 @@ class Report:
     trace: list[PacketTrace] = field(default_factory=list)
     workers: list[WorkerReport] = field(default_factory=list)
     missed_is_exact: bool = True  # or else `missed` is a lower bound
+    sent_is_exact: bool = True  # or else `tx` is an upper bound
 
     @property
     def dropped(self) -> int:

@@ -168,7 +168,12 @@ def _bottleneck(report: Report) -> str:
 def _totals(report: Report) -> str:
     totals = {"received": report.rx.packets, "created": report.created, "sent": report.tx.packets}
     totals |= {"consumed": report.consumed, "dropped": report.dropped}
-    shown = [f"{n:,} {what}" for what, n in totals.items() if n or what in ("received", "sent", "dropped")]
+    bounds = {} if report.sent_is_exact else {"sent": "at most ", "dropped": "at least "}
+    shown = [
+        f"{bounds.get(what, '')}{n:,} {what}"
+        for what, n in totals.items()
+        if n or what in ("received", "sent", "dropped")
+    ]
     if report.missed:
         shown.append(
             f"{report.missed:,} missed" if report.missed_is_exact else f"at least {report.missed:,} missed"

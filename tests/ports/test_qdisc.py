@@ -119,6 +119,7 @@ def test_a_server_with_more_peers_than_it_keeps_still_counts_exactly(hosts):
 
     report = echo(far.near, requests)
     assert report.tx.packets == len(far.arrived()) == report.rx.packets - report.drops["output_failed"]
+    assert report.sent_is_exact and "at most" not in str(report)
 
 
 def test_drops_are_found_on_a_route_that_a_rule_chooses_by_port(hosts):
@@ -140,7 +141,8 @@ def test_drops_that_other_traffic_hides_are_warned_of(hosts):
         return ask(far.sock, far.near, 1)
 
     with pytest.warns(gpupkt.PipelineWarning, match="tbf on near, that dropped .* of unknown senders"):
-        echo(far.near, requests)
+        report = echo(far.near, requests)
+    assert not report.to_dict()["sent_is_exact"] and f"at most {report.tx.packets} sent" in str(report)
 
 
 @pytest.mark.parametrize("kind", ["udp", "iface"])

@@ -51,13 +51,16 @@ class Egress:
             sink.is_congested = self._is_congested
             sink.is_unresolved = self._is_unresolved if self._peer else None
 
-    def count_losses(self, warn: Callable[[str], None]) -> None:
-        """Counts as lost what the sinks handed over beyond all that the devices sent."""
+    def count_losses(self, warn: Callable[[str], None]) -> bool:
+        """Counts as lost what the sinks handed over beyond all that the devices sent.
+
+        Returns whether that is surely all that they lost.
+        """
         if stuck := sum(sink.unsent()[0] for sink in self.sinks):
             warn(f"lost {stuck:,} packets in the kernel: the next hop did not answer, or the link stalled")
         after, taken = Devices(self._netlink), sum(sink.taken for sink in self.sinks)
         if taken == stuck or not after.losses_since(self._before, after.path([ANY])):
-            return
+            return True
         short = self._shortfall(after, self._by_interface(taken))
         if short.packets - stuck > short.most:  # they went another way, as by a multipath route
             short = self._shortfall(after, {ANY: taken})
@@ -66,11 +69,13 @@ class Egress:
             self.sinks[0].count_as_lost(lost, lost * sum(sink.taken_bytes for sink in self.sinks) // taken)
             warn(f"lost at least {lost:,} packets in a queueing discipline, {names}")
         unclaimed = sum(each.dropped for each in short.qdiscs) - lost - sum(s.refusals for s in self.sinks)
-        if unclaimed > (0 if short.shared else sum(sink.partial_sends for sink in self.sinks)):
-            warn(
-                f"shares a queueing discipline, {names}, that dropped {unclaimed:,} packets of unknown "
-                "senders; some may count as sent here"
-            )
+        if unclaimed <= (0 if short.shared else sum(sink.partial_sends for sink in self.sinks)):
+            return True
+        warn(
+            f"shares a queueing discipline, {names}, that dropped {unclaimed:,} packets of unknown senders, "
+            "so its count of sent packets is an upper bound"
+        )
+        return False
 
     def _shortfall(self, after: Devices, taken: Mapping[int, int]) -> _Shortfall:
         segments = max(sink.most_segments for sink in self.sinks)

@@ -106,7 +106,7 @@ class InterfacePort(SocketPort):
         for ring in self._rings.values():
             ring.abandon()
         if self._egress:
-            self._egress.count_losses(self.warn)
+            self.sent_is_exact = self._egress.count_losses(self.warn)
 
     def mac_and_mtu(self) -> tuple[int | None, int | None]:
         mac = self._ask(SIOCGIFHWADDR, ">Q") & 0xFFFFFFFFFFFF  # after the two bytes of its type

@@ -93,7 +93,7 @@ class UdpPort(EndpointPort):
                 socket_filter.admit_none(sock)
             source.abandon()
         if self._egress:
-            self._egress.count_losses(self.warn)
+            self.sent_is_exact = self._egress.count_losses(self.warn)
 
     def _open_egress(self, peer: Address | None) -> Egress:
         index = self._interface_index(self.interface_name) if self.interface_name else None

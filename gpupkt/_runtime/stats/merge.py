@@ -25,6 +25,7 @@ def merged(reports: Sequence[Report], seconds: float) -> Report:
         consumed=sum(report.consumed for report in reports),
         missed=sum(report.missed for report in reports),
         missed_is_exact=all(report.missed_is_exact for report in reports),
+        sent_is_exact=all(report.sent_is_exact for report in reports),
         drops=_added(report.drops for report in reports),
         stages=list(map(_stage, stages.values())),
         inputs=list(map(_port, _by_name(report.inputs for report in reports).values())),

@@ -84,6 +84,7 @@ def report_of(
         consumed=ended_here + sum(stage.consumed for stage in stages),
         missed=sum(missed),
         missed_is_exact=all(port.missed_is_exact for port in wiring.inputs),
+        sent_is_exact=all(port.sent_is_exact for port in wiring.outputs),
         drops=dict(sum((Counter(stage.drops) for stage in stages), Counter[str]())),
         stages=stages,
         inputs=inputs,
