@@ -1,10 +1,10 @@
 # The sequencer's fast path: packets that go on filling one window, with no gap ahead of them and no pause.
 
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memset
 
-from gpupkt._engine.batch cimport Batch, time_of
-from gpupkt._stream.slot_assigner cimport Assignment, hold
+from gpupkt._engine.batch cimport Batch, has_times, time_of
+from gpupkt._stream.slot_assigner cimport Assignment, Tag, hold
 from gpupkt._stream.track cimport PAUSE_NS, Sender, Track
 from gpupkt._stream.window_pool cimport ARRIVED, WindowBuffer
 
@@ -13,6 +13,7 @@ cdef extern from * nogil:
 
 cdef enum:
     AHEAD = 128
+    BLOCK = 32
 
 
 cdef struct Stepping:
@@ -36,6 +37,43 @@ cdef inline void look_ahead(Assignment* work, int i) noexcept nogil:
         prefetch(work.targets + i + AHEAD)
 
 
+cdef inline int assign_blocks(
+    Assignment* work, int end, Stepping how, uint64_t number, uint64_t target, uint16_t* digests
+) noexcept nogil:
+    """Takes whole blocks of packets that count on from `number`, by loops that compile to SIMD.
+
+    The first goes to `target` and `digests`. Returns how many it took.
+    """
+    cdef int k, taken = 0
+    cdef uint64_t wrong, expected
+    cdef int32_t signs
+    cdef uint64_t* keys = work.keys + work.next
+    cdef uint64_t* targets = work.targets + work.next
+    cdef Tag* tags = work.tags + work.next
+    cdef int32_t* verdicts = work.batch.verdict + work.next
+    if (number >> 63) | (how.step >> 32):  # it might wrap
+        return 0
+    while work.next + taken + BLOCK <= end:
+        for k in range(0, BLOCK, 8):
+            look_ahead(work, (work.next + taken + k) & ~7)
+        wrong, signs, expected = 0, 0, number
+        for k in range(BLOCK):
+            expected += how.step
+            wrong |= keys[k] ^ expected
+        for k in range(BLOCK):
+            signs |= verdicts[k] | tags[k].lane
+        if wrong or signs < 0:
+            break
+        for k in range(BLOCK):
+            targets[k] = target
+            target += how.row_size
+        for k in range(BLOCK):
+            digests[k] = tags[k].digest
+        keys, targets, tags, verdicts = keys + BLOCK, targets + BLOCK, tags + BLOCK, verdicts + BLOCK
+        number, digests, taken = expected, digests + BLOCK, taken + BLOCK
+    return taken
+
+
 cdef inline int64_t assign_in_order(
     Assignment* given, Track* track, Sender* senders, Stepping how, WindowBuffer* buffer, int64_t latest,
     int64_t deadline, bint only_next,
@@ -56,9 +94,13 @@ cdef inline int64_t assign_in_order(
     cdef uint8_t* present = buffer.present
     cdef uint16_t* digests = buffer.digests
     cdef Sender* sender = senders
-    cdef int i = work.next, end
+    cdef int i = work.next, end, taken
     if newest and how.payloads == how.packets and not (work.kept_count or sender.watched):
         end = min(batch.count, i + how.packets - 1 - highest)
+        if not has_times(&batch) and batch.received_at == advanced <= deadline and shortest <= 0 <= longest:
+            row = highest + 1
+            taken = assign_blocks(&work, end, how, number, data + row * how.row_size, digests + row)
+            i, number, highest = i + taken, number + taken * how.step, highest + taken
         while i < end:  # one sender, in order: no row beyond the highest can be taken
             look_ahead(&work, i)
             now = time_of(&batch, i)

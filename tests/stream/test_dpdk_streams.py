@@ -65,6 +65,30 @@ def test_two_queues_feed_one_stream(dpdk, compiled_device):
     assert ([n for window in windows for n in contents(window)[0]], report.drops) == (list(range(8000)), {})
 
 
+@pytest.mark.parametrize("fault", ["lost", "twice", "dropped", "short"])
+def test_one_fault_anywhere_in_a_long_run_is_found(dpdk, device, fault):
+    """Window N has its fault at row N + 1. The counter laps once a batch, so a stale number looks right."""
+    frames, faulty = [], {101 * n + 1 for n in range(70)}
+    for position in range(7000):
+        frame = packet(position)
+        wrong = {"lost": [], "twice": [frame] * 2, "dropped": [b"\1" + frame[1:]], "short": [frame[:-1]]}
+        frames += wrong[fault] if position in faulty else [frame]
+
+    def sift(pkt):
+        if pkt.u8(0) == 1:
+            pkt.drop("marked")
+
+    with dpdk.Mempool(8191, 128) as pool, dpdk.Ring("in", 8192) as ring:
+        ring.enqueue_burst(pool.alloc_bulk(frames))
+        stages = [sift, reorder(100, sequence=gpupkt.Field(7, 9), open_windows=1, backlog=80)]
+        windows, report = windows_of("ring:in", stages, device, count=len(frames), batch_size=512)
+    missing = faulty if fault != "twice" else ()
+    assert [n for each in windows for n in contents(each)[0]] == [
+        None if n in missing else n for n in range(7000)
+    ]
+    assert report.dropped == (0 if fault == "lost" else 70)
+
+
 def test_a_live_port_drops_for_a_slow_consumer(dpdk, compiled_device):
     pool, windows, go = dpdk.Mempool(1000, 128), [], threading.Event()
 
