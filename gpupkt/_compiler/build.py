@@ -15,6 +15,7 @@ from gpupkt._compiler.analysis.reach import Reach
 from gpupkt._compiler.cache import cached
 from gpupkt._compiler.cpu.burst import make_burst
 from gpupkt._compiler.cpu.relocation import Code, Links, pack, relocate
+from gpupkt._compiler.cpu.stage_times import make_sampled
 from gpupkt._compiler.dispatch import Group, Step, chain, make_branching, make_step, with_sections
 from gpupkt._compiler.gpu.kernel import make_kernel, make_unstaged
 from gpupkt._compiler.gpu.payload_copy import CopyLaunch, make_payload_copy
@@ -71,8 +72,11 @@ def cpu_code(
 
             with cpu.compiling():
                 linked = _linked(program, cpu.target())
-                steps = with_sections(_steps(program, linked, group), settings)
+                steps = with_sections(_steps(program, linked, group, wrap=wrap), settings)
                 return pack(links, cpu.compile_burst(steps, settings, linked[ahead] if ahead else None))
+
+        def wrap(step: Step, index: int) -> Step:
+            return make_sampled(step, index) if len(group) > 1 else step
 
         unnumbered = settings._replace(values_in=(), values_out=(), reorder_keys=())
         shape = tuple(program.positions[index].branches for index in group), tuple(names[n] for n in slots)

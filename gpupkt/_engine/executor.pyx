@@ -13,7 +13,8 @@ from gpupkt._engine.order cimport FIRST_STAGE, OrderedSource
 from gpupkt._packet.abi import ITEM_BYTES, LAUNCH_WORD
 
 cdef int PACKETS = LAUNCH_WORD.packets, RESUME = LAUNCH_WORD.resume, RECEIVED_AT = LAUNCH_WORD.received_at
-cdef int SECTIONS = LAUNCH_WORD.sections
+cdef int SECTIONS = LAUNCH_WORD.sections, SAMPLED = LAUNCH_WORD.sampled
+cdef int SAMPLED_PACKETS = 32, ONE_BURST_IN = 127  # a prime, so that every group has its turn
 cdef int BURST = 256  # packets that a core takes through all the stages, while they stay in its cache
 cdef int64_t CONTENDED_NS = 100  # for a packet's few atomic operations, on lines that cores fight for
 
@@ -170,6 +171,7 @@ cdef class CpuExecutor(HostExecutor):
         self.functions, self.burst = np.array(functions, np.uintp), BURST
 
     cdef int run(self, int group, int64_t* launch) except -1 nogil:
+        launch[SAMPLED] = SAMPLED_PACKETS if self.bursts_done % ONE_BURST_IN == 2 else -1
         (<burst_function>self.functions[group])(launch)
         return 0
 

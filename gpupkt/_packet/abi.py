@@ -77,7 +77,7 @@ class Launch(NamedTuple):
     staging_size: int = 0  # and how much of that each packet has
     discards: int = 0  # GPU: nothing reads the packets afterwards, so it writes none back
     read_only: int = 0  # GPU: and it must write only to its own copies of them
-    sampled: int = -1  # GPU: the first of the warps that time their stages, if any does
+    sampled: int = -1  # the first of a GPU's warps that time their stages, or how many packets a core times
 
 
 LAUNCH_WORD = Launch(*range(len(Launch._fields)))
@@ -86,7 +86,7 @@ LAUNCH_WORD = Launch(*range(len(Launch._fields)))
 ITEM_BYTES = Launch(
     handle=8, data=8, length=4, wire_length=4, time=8, link_type=2, verdict=4,
     values=8, reorder_keys=8, sources=8, headroom=8, records=8, horizon=0,
-    notes=8 * NOTE_WORDS, numbers=16,
+    notes=8 * NOTE_WORDS, numbers=16, sampled=0,
 )  # fmt: skip
 """How far each address moves from one packet to the next."""
 

@@ -160,6 +160,11 @@ def back_off(tries: int) -> None:
     """On the CPU, waits a little for a lock, and after many tries lets its holder have the core."""
 
 
+def monotonic_ns() -> int:
+    """The host's clock, for the CPU's code alone."""
+    raise NotImplementedError
+
+
 def prefetch(address: int) -> None:
     """Asks for a cache line that will be needed soon."""
 

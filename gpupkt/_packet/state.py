@@ -64,7 +64,7 @@ class Fields:
     _reason: int
     _note: int  # for the slow path
     _counters: int
-    _sampled: int  # its stages are being timed; see _compiler/gpu/stage_times.py
+    _sampled: int  # its stages are being timed; see each device's stage_times.py
     _exits: int  # as `_outputs`, but 0 if packets end here
     _back: int  # the output that leads back to the input, or -1
     # See extras.py

@@ -58,10 +58,11 @@ NO_REASON = -1
 REASON_BITS, SITE_BITS = 4, 26
 
 # A stage's words are its counters, each reason's latest site, and a GPU's samples of its cycles. The first
-# stage of a kernel has those of the whole kernel too.
+# stage of a kernel has those of the whole kernel too. Last come a core's samples.
 STAGE_CYCLES = MAX_NAMES + (1 << REASON_BITS)
 KERNEL_CYCLES = STAGE_CYCLES + 1
-COUNTER_WORDS = KERNEL_CYCLES + 1
+CORE_NS = KERNEL_CYCLES + 1
+COUNTER_WORDS = CORE_NS + 1
 
 
 class NoRoom(Exception):

@@ -59,7 +59,7 @@ class StageReport(Traffic):
     plan_cause: str | None = None  # why it is in order, with the line
     packets_on_core: int = 0  # of the batches for which a GPU left it to the worker's core
     arms: list[str] = field(default_factory=list)  # of the switches that it is in, the outermost first
-    sampled_seconds: float | None = None  # its share of `group_seconds`, by a GPU's samples
+    sampled_seconds: float | None = None  # its share of `group_seconds`, by samples
 
     @property
     def indented(self) -> str:

@@ -111,7 +111,8 @@ def _stage_lines(report: Report) -> list[Line]:
 
 def _footnotes(report: Report) -> list[str]:
     is_sampled = any(stage.sampled_seconds is not None for stage in report.stages)
-    return ["~ is a sampled share of the fused time; the rest of that went on moving packets"] * is_sampled
+    rest = "; the rest of that went on moving packets" * report.device.startswith("cuda")
+    return [f"~ is a sampled share of the fused time{rest}"] * is_sampled
 
 
 def _notes(stage: StageReport) -> list[str]:

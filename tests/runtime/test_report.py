@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpupkt
-from gpupkt._packet.verdict_codes import COUNTER_WORDS, KERNEL_CYCLES, STAGE_CYCLES
+from gpupkt._packet.verdict_codes import CORE_NS, COUNTER_WORDS, KERNEL_CYCLES, STAGE_CYCLES
 from gpupkt._runtime.stats.merge import merged
 from gpupkt._runtime.stats.sampling import shares_of
 from gpupkt._runtime.stats.snapshot import stats_of
@@ -174,9 +174,35 @@ def test_fused_stages_have_sampled_shares_that_rank_them(gpu):
     assert str(report).count("~") == 3 * 3 + 1 and "sampled" in str(report)
 
 
+def test_stages_that_share_a_table_have_sampled_shares_on_a_core():
+    state = gpupkt.Table.zeros(1)
+
+    def stirring(name, rounds):
+        def stir(pkt):
+            value = state[0]
+            for _ in range(rounds):
+                value = (value * value + pkt.length) % 1_000_003
+            state[0] = value
+
+        return gpupkt.stage(stir, name=name)
+
+    def pipeline(*before):
+        stages = [*before, stirring("light", 1), stirring("heavy", 400), stirring("middle", 20)]
+        return gpupkt.Pipeline("gen:?count=10000", stages, "null:", device="cpu")
+
+    for each in pipeline(), pipeline(spinning("apart", 1)):  # the second has the same code in another place
+        reports = [each.run() for _ in range(3)]  # another process can take the core in any stage
+        shares = np.array([[row.sampled_seconds for row in report.stages[-3:]] for report in reports])
+        assert shares.sum(1) == pytest.approx([report.stages[-1].group_seconds for report in reports])
+        light, heavy, middle = np.median(shares, 0)
+        assert 0 < light < middle < heavy and "heavy" in [report.bottleneck() for report in reports]
+
+
 def test_a_fused_time_is_divided_by_the_samples_and_by_the_cores_own_times():
     counters, on_core = np.zeros((4, COUNTER_WORDS), np.int64), {range(1, 2): 0.5, range(2, 4): 1.5}
     assert [*shares_of(range(1, 4), 2, counters, on_core)] == [0.5, None, None]
     counters[1:, STAGE_CYCLES], counters[1, KERNEL_CYCLES] = (10, 20, 40), 100
     assert [*shares_of(range(1, 4), 10, counters, {})] == [1, 2, 4]
     assert [*shares_of(range(1, 4), 12, counters, on_core)] == [1.5, 2.5, 5]
+    counters[2:, CORE_NS] = 2, 1
+    assert [*shares_of(range(1, 4), 12, counters, on_core)] == [1.5, 3, 4.5]

@@ -96,6 +96,7 @@ def make_compiled_burst(steps: Step, group: Group, look: Step | None) -> Callabl
     open_packet, open_fast_path = make_opener(group), make_fast_path_opener(group)
     run, run_fast_path = make_runner(steps, group), make_runner(for_fast_path(steps), group)
     skipped = group.skippable << SKIPS_SHIFT
+    is_fused = any(stop - start > 1 for start, stop, _ in group.sections)
 
     def burst(launch: Launch) -> None:
         run_look_ahead(launch)
@@ -110,11 +111,12 @@ def make_compiled_burst(steps: Step, group: Group, look: Step | None) -> Callabl
                 elif output >= 0:
                     prefetch_next(launch, i)
                     pkt = new_packet()
-                    if not open_fast_path(pkt, launch, i):
+                    if (is_fused and i < launch.sampled) or not open_fast_path(pkt, launch, i):
                         break
                     store(launch.verdict + 4 * i, 4, run_fast_path(pkt, launch, i, output))
                 i += 1
             other = new_packet()
+            other._sampled = is_fused and i < launch.sampled
             store(launch.verdict + 4 * i, 4, open_packet(other, launch, i) or run(other, launch, i, output))
             i += 1
 

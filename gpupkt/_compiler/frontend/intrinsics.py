@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
@@ -145,6 +146,17 @@ def make_intrinsics(target: Target) -> dict[str, Any]:
 
         return types.void(INT), action(emit)
 
+    def monotonic_ns(typing: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            now = cgutils.alloca_once(builder, ir.ArrayType(I64, 2))
+            kind = ir.FunctionType(I32, [I32, now.type])
+            read = cgutils.get_or_insert_function(builder.module, kind, "clock_gettime")
+            builder.call(read, [I32(time.CLOCK_MONOTONIC), now])
+            seconds, more = cgutils.unpack_tuple(builder, builder.load(now), 2)
+            return builder.add(builder.mul(seconds, I64(10**9)), more)
+
+        return INT(), generate
+
     def prefetch(typing: Any, address: Any) -> Any:
         return types.void(INT), action(target.prefetch)
 
@@ -228,6 +240,7 @@ def make_intrinsics(target: Target) -> dict[str, Any]:
     plain = [signed, load, store, load_line, load_head, store_head, add_to_counter, prefetch, out_of_line]
     plain += [load_word, fetch_line, fence, double_bits, load_from_host, store_for_host, at_site]
     plain += [get_turn, put_turn, try_lock, back_off, store_word, swap_bytes, likely, on_gpu, copy_packet]
+    plain += [monotonic_ns]
     typers: dict[str, Any] = {
         typer.__name__: typer for typer in [*plain, new_packet, name_code, linked, fault, guarded]
     }
