@@ -132,6 +132,19 @@ def test_drops_are_found_on_a_route_that_a_rule_chooses_by_port(hosts):
     check_a_burst_is_counted(far)
 
 
+@pytest.mark.parametrize("kind", ["udp", "iface"])
+@pytest.mark.parametrize("count", [10, 3000])
+def test_what_a_filter_sends_through_an_ifb_counts_once_it_has_left(hosts, kind, count):
+    far = Far(hosts, kind)
+    set_ipv6("default", False)
+    run_ip("link add shaper up type ifb")
+    tc((HTB + LEAF + HEAD_DROP).replace("near", "shaper") + "; qdisc add dev near clsact")
+    tc("filter add dev near egress u32 match u32 0 0 action mirred egress redirect dev shaper")
+    report = send(frames([1000] * count), far.port)
+    assert report.tx.packets == len(far.arrived()) == count - report.dropped and report.sent_is_exact
+    assert bool(report.dropped) == bool(report.warnings) == (count > 10)
+
+
 def test_drops_that_other_traffic_hides_are_warned_of(hosts):
     far = Far(hosts, "udp")
     tc(TBF + LEAF + HEAD_DROP)

@@ -27,7 +27,9 @@ class Devices:
                 self._lower.setdefault(index, []).append(link.parent)
             if link.master:
                 self._lower.setdefault(link.master, []).append(index)
-        self._lower[ANY] = [index for index in self.links if index not in self._lower]
+        # A `tc` filter can send packets through one of these, which hands them back to the same device.
+        self.detours = {index for index, link in self.links.items() if link.kind == "ifb"}
+        self._lower[ANY] = sorted(self.links.keys() - self._lower.keys() - self.detours)
 
     def path(self, uppers: Iterable[int]) -> set[int]:
         """These devices, and the lower devices that they send through."""

@@ -7,6 +7,7 @@ are up to the driver, are lost while the socket's receive buffer is full, and ad
 from __future__ import annotations
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from gpupkt._ports.sockets.qdisc_sink import QdiscSink
 
 _NO_QUEUE = {"noqueue", "ingress", "clsact"}
 _SEGMENTING_QDISCS = {"tbf", "netem", "cake", "taprio", "dualpi2"}
+_STALL_SECONDS, _POLL_SECONDS = 0.5, 0.005
 
 
 class _Shortfall(NamedTuple):
@@ -38,8 +40,9 @@ class Egress:
         path = self._before.path([self._index()])
         kinds = {each.kind for each in self._before.qdiscs if each.interface in path}
         self.queues = bool(kinds - _NO_QUEUE)
-        # Whether a GSO packet could be segmented and dropped in part, of which no sender is told
-        self.segments_gso = bool(kinds & _SEGMENTING_QDISCS)
+        may_detour = self._before.detours & self._before.roots.keys() and kinds - {"noqueue", "ingress"}
+        # Whether a GSO packet could be dropped in part, or where nothing counts its segments
+        self.hides_gso_drops = bool(kinds & _SEGMENTING_QDISCS or may_detour)
 
     def close(self) -> None:
         self.sinks = []
@@ -63,6 +66,7 @@ class Egress:
             return True
         short = self._shortfall(after, self._by_interface(taken))
         if short.packets - stuck > short.most:  # they went another way, as by a multipath route
+            after = self._after_detours(after)
             short = self._shortfall(after, {ANY: taken})
         names = " or ".join(f"{each.kind} on {after.links[each.interface].name}" for each in short.qdiscs)
         if lost := max(min(short.packets - stuck, short.most), 0):
@@ -76,6 +80,20 @@ class Egress:
             "so its count of sent packets is an upper bound"
         )
         return False
+
+    def _after_detours(self, now: Devices) -> Devices:
+        """Waits for what an ifb holds. Those are copies, for which no socket is charged."""
+        for index in now.detours & now.roots.keys():
+            goal, moved_at = now.roots[index].sent + now.roots[index].queued, time.monotonic()
+            while (root := now.roots.get(index)) and root.queued and root.sent < goal:
+                if time.monotonic() - moved_at > _STALL_SECONDS:
+                    break
+                time.sleep(_POLL_SECONDS)
+                now = Devices(self._netlink)
+                if now.roots.get(index, root).sent != root.sent:
+                    moved_at = time.monotonic()
+        time.sleep(_POLL_SECONDS)  # it hands the last one back by a tasklet
+        return Devices(self._netlink)
 
     def _shortfall(self, after: Devices, taken: Mapping[int, int]) -> _Shortfall:
         segments = max(sink.most_segments for sink in self.sinks)

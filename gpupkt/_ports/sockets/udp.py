@@ -66,7 +66,7 @@ class UdpPort(EndpointPort):
                 answers = use.send and listens
                 self._receivers[sock] = UdpSource(self, sock, use.in_flight, answers, self._options.gro)
             if self._egress:
-                gso = self._options.gso and _supports(sock, UDP_SEGMENT) and not self._egress.segments_gso
+                gso = self._options.gso and _supports(sock, UDP_SEGMENT) and not self._egress.hides_gso_drops
                 listener = self._receivers[sock] if listens else None
                 self._egress.sinks.append(
                     UdpSink(
