@@ -133,16 +133,17 @@ def test_drops_are_found_on_a_route_that_a_rule_chooses_by_port(hosts):
 
 
 @pytest.mark.parametrize("kind", ["udp", "iface"])
-@pytest.mark.parametrize("count", [10, 3000])
-def test_what_a_filter_sends_through_an_ifb_counts_once_it_has_left(hosts, kind, count):
+@pytest.mark.parametrize("full", ["", "?full=drop"])
+@pytest.mark.parametrize(("qdisc", "parent"), [("clsact", "egress"), ("root handle 1: htb", "parent 1:")])
+def test_an_ifb_that_a_filter_redirects_to_is_a_queue_like_any_other(hosts, kind, full, qdisc, parent):
     far = Far(hosts, kind)
     set_ipv6("default", False)
     run_ip("link add shaper up type ifb")
-    tc((HTB + LEAF + HEAD_DROP).replace("near", "shaper") + "; qdisc add dev near clsact")
-    tc("filter add dev near egress u32 match u32 0 0 action mirred egress redirect dev shaper")
-    report = send(frames([1000] * count), far.port)
-    assert report.tx.packets == len(far.arrived()) == count - report.dropped and report.sent_is_exact
-    assert bool(report.dropped) == bool(report.warnings) == (count > 10)
+    tc((HTB + LEAF + HEAD_DROP).replace("near", "shaper") + f"; qdisc add dev near {qdisc}")
+    tc(f"filter add dev near {parent} u32 match u32 0 0 action mirred egress redirect dev shaper")
+    report = send(frames([1000] * 500), far.port + full)
+    assert report.tx.packets == len(far.arrived()) == 500 - report.dropped and report.sent_is_exact
+    assert bool(report.dropped) == bool(full)
 
 
 def test_drops_that_other_traffic_hides_are_warned_of(hosts):

@@ -28,8 +28,8 @@ class Devices:
             if link.master:
                 self._lower.setdefault(link.master, []).append(index)
         # A `tc` filter can send packets through one of these, which hands them back to the same device.
-        self.detours = {index for index, link in self.links.items() if link.kind == "ifb"}
-        self._lower[ANY] = sorted(self.links.keys() - self._lower.keys() - self.detours)
+        self.ifbs = {index for index, link in self.links.items() if link.kind == "ifb"}
+        self._lower[ANY] = sorted(self.links.keys() - self._lower.keys() - self.ifbs)
 
     def path(self, uppers: Iterable[int]) -> set[int]:
         """These devices, and the lower devices that they send through."""

@@ -7,11 +7,11 @@ are up to the driver, are lost while the socket's receive buffer is full, and ad
 from __future__ import annotations
 
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from gpupkt._ports.sockets.detours import BURST, Detours
 from gpupkt._ports.sockets.devices import ANY, Devices
 from gpupkt._ports.sockets.endpoint import Address
 from gpupkt._ports.sockets.netlink import Netlink, Qdisc
@@ -19,7 +19,6 @@ from gpupkt._ports.sockets.qdisc_sink import QdiscSink
 
 _NO_QUEUE = {"noqueue", "ingress", "clsact"}
 _SEGMENTING_QDISCS = {"tbf", "netem", "cake", "taprio", "dualpi2"}
-_STALL_SECONDS, _POLL_SECONDS = 0.5, 0.005
 
 
 class _Shortfall(NamedTuple):
@@ -40,9 +39,11 @@ class Egress:
         path = self._before.path([self._index()])
         kinds = {each.kind for each in self._before.qdiscs if each.interface in path}
         self.queues = bool(kinds - _NO_QUEUE)
-        may_detour = self._before.detours & self._before.roots.keys() and kinds - {"noqueue", "ingress"}
+        ifbs = self._before.ifbs & self._before.roots.keys()
+        ifbs = ifbs and ifbs & {each for index in path for each in self._netlink.mirred_targets(index)}
+        self._detours = Detours(self._netlink, self._asking, ifbs) if ifbs else None
         # Whether a GSO packet could be dropped in part, or where nothing counts its segments
-        self.hides_gso_drops = bool(kinds & _SEGMENTING_QDISCS or may_detour)
+        self.hides_gso_drops = bool(kinds & _SEGMENTING_QDISCS or ifbs)
 
     def close(self) -> None:
         self.sinks = []
@@ -53,6 +54,8 @@ class Egress:
         for sink in self.sinks:
             sink.is_congested = self._is_congested
             sink.is_unresolved = self._is_unresolved if self._peer else None
+            if self._detours:
+                sink.heed(self._detours.has_room, BURST)
 
     def count_losses(self, warn: Callable[[str], None]) -> bool:
         """Counts as lost what the sinks handed over beyond all that the devices sent.
@@ -61,12 +64,13 @@ class Egress:
         """
         if stuck := sum(sink.unsent()[0] for sink in self.sinks):
             warn(f"lost {stuck:,} packets in the kernel: the next hop did not answer, or the link stalled")
+        if self._detours:
+            self._detours.drain()
         after, taken = Devices(self._netlink), sum(sink.taken for sink in self.sinks)
         if taken == stuck or not after.losses_since(self._before, after.path([ANY])):
             return True
         short = self._shortfall(after, self._by_interface(taken))
-        if short.packets - stuck > short.most:  # they went another way, as by a multipath route
-            after = self._after_detours(after)
+        if short.packets - stuck > short.most:  # they went another way, as by a multipath route or an ifb
             short = self._shortfall(after, {ANY: taken})
         names = " or ".join(f"{each.kind} on {after.links[each.interface].name}" for each in short.qdiscs)
         if lost := max(min(short.packets - stuck, short.most), 0):
@@ -80,20 +84,6 @@ class Egress:
             "so its count of sent packets is an upper bound"
         )
         return False
-
-    def _after_detours(self, now: Devices) -> Devices:
-        """Waits for what an ifb holds. Those are copies, for which no socket is charged."""
-        for index in now.detours & now.roots.keys():
-            goal, moved_at = now.roots[index].sent + now.roots[index].queued, time.monotonic()
-            while (root := now.roots.get(index)) and root.queued and root.sent < goal:
-                if time.monotonic() - moved_at > _STALL_SECONDS:
-                    break
-                time.sleep(_POLL_SECONDS)
-                now = Devices(self._netlink)
-                if now.roots.get(index, root).sent != root.sent:
-                    moved_at = time.monotonic()
-        time.sleep(_POLL_SECONDS)  # it hands the last one back by a tasklet
-        return Devices(self._netlink)
 
     def _shortfall(self, after: Devices, taken: Mapping[int, int]) -> _Shortfall:
         segments = max(sink.most_segments for sink in self.sinks)

@@ -49,10 +49,10 @@ cdef class FrameSink(InterfaceSink):
             self.headers[i].msg_hdr.msg_iov, self.headers[i].msg_hdr.msg_iovlen = &self.frames[i], 1
 
     cdef int send(self, Batch* batch, int first) except -1 nogil:
-        cdef int count = 0
+        cdef int count = 0, most = min(BURST, self.burst, batch.count - first)
         if not self.has_room():
             return 0
-        while count < min(BURST, batch.count - first) and self.drop_reason(batch, first + count) == FITS:
+        while count < most and self.drop_reason(batch, first + count) == FITS:
             self.frames[count] = iovec(batch.data[first + count], batch.length[first + count])
             count += 1
         if not count:

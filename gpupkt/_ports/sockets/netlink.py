@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import struct
 import sys
@@ -21,7 +22,9 @@ TCA_KIND, TCA_STATS, TCA_STATS2, TCA_STATS_PKT64 = 1, 3, 7, 8
 IFLA_IFNAME, IFLA_LINK, IFLA_MASTER, IFLA_LINKINFO, IFLA_STATS64, IFLA_LINK_NETNSID = 3, 5, 10, 18, 23, 37
 IFLA_INFO_KIND, NLA_TYPE_MASK = 1, 0x3FFF
 NUD_INCOMPLETE, NUD_FAILED = 0x01, 0x20
-TC_H_ROOT = 0xFFFFFFFF
+RTM_GETTFILTER, TCA_ACT_OPTIONS, TCA_MIRRED_PARMS = 46, 2, 2
+TC_H_ROOT, CLSACT_EGRESS = 0xFFFFFFFF, 0xFFFFFFF3
+_MIRRED = struct.Struct("24xI")  # tc_mirred
 
 
 class Link(NamedTuple):
@@ -101,6 +104,16 @@ class Netlink:
             found.append(Qdisc(interface, handle, root, kind, sent, dropped, queued))
         return found
 
+    def mirred_targets(self, interface: int) -> set[int]:
+        """The interfaces that its egress filters send to. Each classifier nests its actions differently."""
+        found, kind = set[int](), _ATTRIBUTE.pack(_ATTRIBUTE.size + 7, TCA_KIND) + b"mirred\0"
+        for parent in 0, CLSACT_EGRESS:
+            for body in [*self._ask(RTM_GETTFILTER, NLM_F_DUMP, _QDISC.pack(interface, 0, parent))]:
+                for action in re.finditer(re.escape(kind), body):
+                    options = _attributes(body[action.start() :])[TCA_ACT_OPTIONS]
+                    found.update(_MIRRED.unpack_from(_attributes(options)[TCA_MIRRED_PARMS]))
+        return found
+
     def _ask(self, kind: int, flags: int, body: bytes) -> Iterator[bytes]:
         """The answers' bodies, or none if the kernel refuses."""
         self._sock.send(_HEADER.pack(_HEADER.size + len(body), kind, NLM_F_REQUEST | flags, 0, 0) + body)
@@ -117,10 +130,12 @@ class Netlink:
 
 
 def _attributes(data: bytes) -> dict[int, bytes]:
-    values = {}
+    """The first of each kind."""
+    values: dict[int, bytes] = {}
     while data:
         size, kind = _ATTRIBUTE.unpack_from(data)
-        values[kind & NLA_TYPE_MASK], data = data[_ATTRIBUTE.size : size], data[size + -size % 4 :]
+        values.setdefault(kind & NLA_TYPE_MASK, data[_ATTRIBUTE.size : size])
+        data = data[size + -size % 4 :]
     return values
 
 

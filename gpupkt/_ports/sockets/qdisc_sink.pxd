@@ -12,6 +12,8 @@ cdef class QdiscSink(SocketSink):
     cdef bint discarding  # the queue was thrown away, and has not moved since
     cdef public object is_congested  # None, or a function: whether anybody's packets are queued
     cdef public object is_unresolved  # likewise: whether the next hop has yet to answer
+    cdef object has_room_elsewhere  # see `heed`
+    cdef int burst  # the most messages in one call
     cdef bint has_sent  # packets have left since the queue was last thrown away
     cdef int sndbuf, max_sndbuf  # SO_SNDBUF, and the most that it may be
     cdef int queued  # the kernel's charge for the packets that have not left, when it was last asked

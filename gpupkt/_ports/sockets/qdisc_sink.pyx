@@ -8,6 +8,7 @@ longer queue overflows, or makes CoDel and its kin drop packets without telling 
 import socket
 
 from libc.errno cimport EAGAIN, ENOBUFS
+from libc.limits cimport INT_MAX
 
 from gpupkt._engine.batch cimport total_length
 from gpupkt._engine.clock cimport monotonic_ns
@@ -28,14 +29,23 @@ cdef class QdiscSink(SocketSink):
         """The socket's send buffer is the most that it may use."""
         self.live, self.fd, self.backpressure = True, sock.fileno(), backpressure
         self.max_sndbuf = sock.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF) // 2
-        self.rejected, self.most_segments = len(explanations), 1
+        self.rejected, self.most_segments, self.burst = len(explanations), 1, INT_MAX
         self.resize(MIN_SNDBUF if backpressure else FIRST_SNDBUF)
         super().__init__(port, explanations | {
             "rejected": "the queueing discipline, a traffic filter or the driver would not take them",
         })
 
+    def heed(self, has_room, int burst):
+        """With backpressure, it sends a burst only if a queue that SO_SNDBUF does not bound has room."""
+        if self.backpressure:
+            self.has_room_elsewhere, self.burst = has_room, burst
+
     cdef bint has_room(self) noexcept nogil:
         """With backpressure, a full sink waits for half its queue to go, and sizes SO_SNDBUF by how long."""
+        if self.has_room_elsewhere is not None:
+            with gil:
+                if not self.has_room_elsewhere():
+                    return False
         if not self.full_at:
             return True
         self.poll_queue()

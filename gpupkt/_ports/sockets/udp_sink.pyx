@@ -124,7 +124,7 @@ cdef class UdpSink(QdiscSink):
         if not self.has_room():
             return self.refuse(UNREACHABLE) if self.discarding else 0
         while True:
-            messages = self.gather(batch, first)
+            messages = min(self.gather(batch, first), self.burst)
             sent = sendmmsg(self.fd, self.headers, messages, MSG_DONTWAIT)
             error = errno
             if sent > 0:
