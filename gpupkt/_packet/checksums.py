@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpupkt._packet.access import bring_near, layer, peek, poke
+from gpupkt._packet.access import far_run, layer, peek, poke
 from gpupkt._packet.layers import GRE, ICMP, NONE, TCP, UDP
-from gpupkt._packet.primitives import load_word, on_gpu, signed
+from gpupkt._packet.primitives import load_word, on_gpu, signed, warp_sum
 from gpupkt._packet.pseudo_header import IGMP, OSPF, UDP_LITE, VRRP, other_checksum, pseudo_addresses
 from gpupkt._packet.sums import ALL, change_of, fold
 
@@ -15,16 +15,12 @@ if TYPE_CHECKING:
 
     from gpupkt._packet import Packet
 
+LONG = 64  # bytes, from which a range is summed in wide words
+
 
 def add_up(pkt: Packet, offset: int, size: int) -> int:
     """The unfolded sum of the big-endian words in a range inside the packet."""
     total, end = 0, offset + size
-    if not on_gpu() and size >= 64 and pkt._base + end <= pkt._near:  # fast path: no test for each word
-        start = pkt._head + pkt._base + offset
-        for index in range(size >> 3):
-            word = load_word(start + 8 * index)
-            total += (word & ALL) + (word >> 32 & ALL)
-        total, offset = fold(total) << 8, offset + (size & -8)  # it was in the other byte order (RFC 1071)
     while offset + 4 <= end:
         total += peek(pkt, offset, 4)
         offset += 4
@@ -34,6 +30,27 @@ def add_up(pkt: Packet, offset: int, size: int) -> int:
         offset += 1
         shift -= 8
     return total
+
+
+def add_up_long(pkt: Packet, offset: int, size: int) -> int:
+    """As `add_up`, for a range that may be long. On a GPU the warp sums what is past a thread's own head."""
+    total, start = 0, pkt._base + offset
+    if on_gpu():
+        own = done = min(max(pkt._near - start, 0), size) if pkt._tile or size < LONG else 0
+        while done < size:
+            address, run = pkt._head + start + done, min(pkt._near - start, size) - done
+            if run <= 0:
+                address, run = far_run(pkt._data, pkt._chain, pkt._layout, start + done, size - done)
+            total += warp_sum(address, run) << 8 * (done & 1)
+            done += run
+        size = own
+    elif size >= LONG and start + size <= pkt._near:  # no test for each word
+        for index in range(size >> 3):
+            word = load_word(pkt._head + start + 8 * index)
+            total += (word & ALL) + (word >> 32 & ALL)
+        total = fold(total) << 8  # it was in the other byte order (RFC 1071)
+        offset, size = offset + (size & -8), size & 7
+    return total + add_up(pkt, offset, size)
 
 
 def replace(pkt: Packet, offset: int, size: int, mask: int, value: int) -> int:
@@ -182,9 +199,8 @@ def recompute(pkt: Packet) -> None:
         declared = peek(pkt, pkt._l4 + 4, 2)
         if 8 <= declared < size:
             size = declared
-    bring_near(pkt, pkt._l4 + size)
     poke(pkt, at, 2, 0)
-    total = add_up(pkt, pkt._l4, size)
+    total = add_up_long(pkt, pkt._l4, size)
     if pkt._transport != ICMP:
         own, width = (pkt._l3 + 16, 4) if pkt._version == 4 else (pkt._l3 + 24, 16)
         total += add_up(pkt, source, width) + add_up(pkt, own, shared) + pkt._transport + size

@@ -92,6 +92,11 @@ def copy_packet(head: int, near: int, data: int, size: int, target: int) -> None
     """On a GPU, copies `size` bytes at `data` to its own memory, taking the first `near` from `head`."""
 
 
+def warp_sum(address: int, size: int) -> int:
+    """On a GPU, the one's-complement sum of the big-endian words at an address outside shared memory."""
+    return 0
+
+
 def fence() -> None:
     """Keeps every device's view of the accesses before it ahead of those after it."""
 

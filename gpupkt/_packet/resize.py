@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpupkt._packet.access import CHUNK, bring_near, inside, peek, poke, set_lengths
-from gpupkt._packet.checksums import add_up, adjust_ip, adjust_payload, payload_cover, replace
+from gpupkt._packet.checksums import add_up, add_up_long, adjust_ip, adjust_payload, payload_cover, replace
 from gpupkt._packet.extras import add_count, note_resize
 from gpupkt._packet.layers import ETHERNET, ICMP, ICMPV6, NONE, TCP, UDP, locate
 from gpupkt._packet.links import FIXED_LENGTH
@@ -122,7 +122,7 @@ def keep_lengths(pkt: Packet, offset: int, size: int) -> bool:
         rest, odd = min(offset - min(size, 0), end), offset - pkt._l4 & 1
         change += fold(add_up(pkt, offset, rest - offset) << 8 * odd) ^ 0xFFFF
         if size & 1:  # the bytes after it move to the other halves of their words
-            moved = fold(add_up(pkt, rest, end - rest) << 8 * (rest - pkt._l4 & 1))
+            moved = fold(add_up_long(pkt, rest, end - rest) << 8 * (rest - pkt._l4 & 1))
             change += (moved ^ 0xFFFF) + (moved << 8)
         adjust_payload(pkt, sum_at, change)
     return displaces

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gpupkt._packet.access import frame_of, layer, peek, peek_word, poke, poke_word, reached
 from gpupkt._packet.addresses import MAPPED, as_ipv4, as_ipv6, as_mac
 from gpupkt._packet.checksums import (
-    add_up,
+    add_up_long,
     adjust_ip,
     adjust_transport,
     overwrite,
@@ -189,7 +189,7 @@ class Packet(State):
 
     def checksum(self, offset: int, size: int) -> int:
         """The Internet checksum of a range: 0 over a header whose own checksum is right."""
-        return fold(add_up(self, reached(self, offset, size), size)) ^ 0xFFFF
+        return fold(add_up_long(self, reached(self, offset, size), size)) ^ 0xFFFF
 
     def update_checksums(self) -> None:
         """Computes the IPv4 and transport checksums afresh, after raw writes.

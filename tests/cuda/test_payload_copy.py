@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gpupkt._compiler.gpu import payload_copy
+from gpupkt._compiler.gpu import payload_copy, staging
 from gpupkt._packet.abi import WARP
 from gpupkt._stream import decode
 from gpupkt.kernels import Stack
@@ -42,7 +42,6 @@ def copy(monkeypatch):
         "block_index": lambda: 0,
         "clock_ns": lambda: 1,
         "sync_warp": lambda: barrier.wait(60),
-        "load_chunk": load_chunk,
         "store_chunk": store_chunk,
         "load_line": load_line,
         "store_tile": store_tile,
@@ -54,6 +53,7 @@ def copy(monkeypatch):
     }
     for name, function in primitives.items():
         monkeypatch.setattr(payload_copy, name, function)
+    monkeypatch.setattr(staging, "load_chunk", load_chunk)
 
     def run(copying, raw, sizes, row_size):
         kernel, (count, width) = payload_copy.make_payload_copy(copying, 0), raw.shape

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scapy.utils import checksum
 
 from gpupkt._compiler.gpu import staging
 from gpupkt._packet.abi import WARP
@@ -81,6 +82,20 @@ def test_any_lanes_get_their_heads_and_the_rest_of_their_packets(together, count
     for lane in lanes:
         (start, end), near = places[lane], places[lane][0] + nears[lane]
         assert bytes(copies[lane, start:end]) == bytes(heads[lane, start:near]) + bytes(host[lane, near:end])
+
+
+@pytest.mark.parametrize("count", [1, 3, 13, 32])
+def test_any_lanes_get_scapys_sums_of_their_ranges(together, count):
+    rng, host, sums = random.Random(count), rows(count), {}
+    lanes, places = rng.sample(range(WARP), count), ranges(rng)
+    host[lanes[-1], :1000] = 255
+
+    def add_up(lane):
+        start, end = places[lane]
+        sums[lane] = staging.warp_sum(host[lane, start:].ctypes.data, end - start)
+
+    together(lanes, add_up)
+    assert sums == {lane: checksum(bytes(host[lane, slice(*places[lane])])) ^ 0xFFFF for lane in lanes}
 
 
 def test_exactly_each_range_is_written_back(together):

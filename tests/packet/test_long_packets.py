@@ -6,6 +6,7 @@ import zlib
 import pytest
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
+from scapy.utils import checksum
 
 import gpupkt
 from tests.support import through
@@ -130,3 +131,20 @@ def test_so_do_stages_that_a_gpu_may_leave_to_the_core(compiled_device):
         value = (value * 3 + 8 + 1) % 1_000_003
     assert flows.to_array()["hash"].tolist() == [value]
     assert bool(report.stages[0].packets_on_core) == (compiled_device == "cuda")
+
+
+@gpupkt.stage
+def sum_up(pkt):
+    pkt.set_u16(40 if pkt.is_udp else 50, 0x1234)
+    pkt.update_checksums()
+    start = pkt.ip_id % 40 if pkt.ip_id % 2 else 0
+    pkt.set_u16(0, pkt.checksum(start, pkt.length - start))
+
+
+@pytest.mark.parametrize("longest", [100, 1460, 12_000])
+def test_checksums_are_scapys_at_any_length_and_alignment(device, tmp_path, longest):
+    frames = [*map(bytes, datagrams(24 if device == "python" else 600, longest))]
+    (tmp_path / "in.pcap").write_bytes(pcap(frames))
+    sums = [checksum(frame[n % 40 * (n % 2) :]).to_bytes(2) for n, frame in enumerate(frames)]
+    got = through(tmp_path / "in.pcap", [sum_up], device)[0]
+    assert got == [first + frame[2:] for first, frame in zip(sums, frames, strict=True)]

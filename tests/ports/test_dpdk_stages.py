@@ -92,6 +92,14 @@ def test_reading_across_segments_and_past_the_end(dpdk, through):
     assert through.report["drops"] == {"out_of_bounds": 1, "even": len(PACKETS) - len(odd)}
 
 
+def test_checksums_across_segments(dpdk, through):
+    pool, headers = dpdk.Mempool(1000), Ether(bytes(12) + b"\x08\0") / IP() / UDP()
+    packets = [bytes(headers / data) for data in frames(range(160, 1500, 97))]
+    spoilt = [packet[:40] + b"no" + packet[42:] for packet in packets]
+    mbufs = [chained(pool, each, [0, 41 + n, 150 + n, 181, len(each)]) for n, each in enumerate(spoilt)]
+    assert through(mbufs, lambda pkt: pkt.update_checksums()) == packets
+
+
 def test_headers_cut_at_every_byte(dpdk, through):
     def query(ttl):
         ethernet = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")

@@ -104,6 +104,9 @@ def make_intrinsics(target: Target) -> dict[str, Any]:
     def copy_packet(typing: Any, head: Any, near: Any, data: Any, size: Any, to: Any) -> Any:
         return types.void(*[INT] * 5), action(lambda *_: None)
 
+    def warp_sum(typing: Any, address: Any, size: Any) -> Any:
+        return INT(INT, INT), lambda *_: I64(0)
+
     def fence(typing: Any) -> Any:
         return types.void(), action(target.fence)
 
@@ -239,7 +242,8 @@ def make_intrinsics(target: Target) -> dict[str, Any]:
 
     plain = [signed, load, store, load_line, load_head, store_head, add_to_counter, prefetch, out_of_line]
     plain += [load_word, fetch_line, fence, double_bits, load_from_host, store_for_host, at_site]
-    plain += [get_turn, put_turn, try_lock, back_off, store_word, swap_bytes, likely, on_gpu, copy_packet]
+    plain += [get_turn, put_turn, try_lock, back_off, store_word, swap_bytes, likely, on_gpu]
+    plain += [copy_packet, warp_sum]
     plain += [monotonic_ns]
     typers: dict[str, Any] = {
         typer.__name__: typer for typer in [*plain, new_packet, name_code, linked, fault, guarded]

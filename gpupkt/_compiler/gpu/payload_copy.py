@@ -15,7 +15,6 @@ from gpupkt._compiler.gpu.primitives import (
     clock_ns,
     float_bits,
     half_bits,
-    load_chunk,
     multiply_bits,
     store_chunk,
     store_tile,
@@ -23,6 +22,7 @@ from gpupkt._compiler.gpu.primitives import (
     thread_index,
     tile_address,
 )
+from gpupkt._compiler.gpu.staging import request
 from gpupkt._compiler.reorder_keys import Copying
 from gpupkt._packet.abi import BLOCK, WARP
 from gpupkt._packet.access import CHUNK, LINE, next_segment, segment_data, segment_size
@@ -73,19 +73,15 @@ def keep(words: Chunk, at: int, low: int, high: int) -> None:
                 store_head(tile_address(at + k), 1, words[k >> 2] >> 8 * (k & 3))
 
 
-def request(chunk: int, address: int, size: int) -> Chunk:
-    return load_chunk(chunk, address - CHUNK < chunk < address + size)
-
-
 def fetch_run(address: int, size: int, tile: int, member: int, team: int) -> None:
     """Copies bytes that lie together. All five reads are issued before the first is awaited."""
     first, stride = (address & -LINE) + member * CHUNK, team * CHUNK
     chunks = (
-        request(first, address, size),
-        request(first + stride, address, size),
-        request(first + 2 * stride, address, size),
-        request(first + 3 * stride, address, size),
-        request(first + 4 * stride, address, size),
+        request(first, address, address + size),
+        request(first + stride, address, address + size),
+        request(first + 2 * stride, address, address + size),
+        request(first + 3 * stride, address, address + size),
+        request(first + 4 * stride, address, address + size),
     )
     for turn in range(5):
         keep(chunks[turn], tile + first + turn * stride - address, tile, tile + size)

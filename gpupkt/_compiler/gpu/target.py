@@ -44,6 +44,7 @@ class CudaTarget(Target):
         self.intrinsics |= make_gpu_intrinsics(self)
         self.intrinsics["fetch_line"] = self.link(coalesced_reads.fetch_line)
         self.intrinsics["copy_packet"] = self.link(staging.copy_packet)
+        self.intrinsics["warp_sum"] = self.link(staging.warp_sum)
 
     def jit(self, function: FunctionType) -> Any:
         return cuda.jit(device=True, **self.options)(function)
