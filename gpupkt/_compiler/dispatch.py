@@ -31,6 +31,7 @@ from gpupkt._packet.verdict_codes import (
 Step = Callable[[Packet], None]
 
 MBUF_SIZE = 128
+LATEST = (1 << 63) - 1  # at which times stop
 ITEM_NUMBERS = ITEM_BYTES.numbers
 
 
@@ -224,7 +225,7 @@ def open_described(pkt: Packet, launch: Launch, i: int) -> None:
     pkt._data = pkt._head = load(launch.data + 8 * i, 8)
     pkt._length = pkt._near = load(launch.length + 4 * i, 4)
     pkt._wire_length = load(launch.wire_length + 4 * i, 4)
-    pkt._time = load(launch.time + 8 * i, 8)
+    pkt._time = min(load(launch.time + 8 * i, 8), LATEST - launch.time_shift) + launch.time_shift
     pkt._link_type = load(launch.link_type + 2 * i, 2)
     pkt._direction = load(launch.handle + 8 * i, 8) >> DIRECTION_SHIFT & 3
 

@@ -17,6 +17,7 @@ class CudaExecutor(Executor):
     core: CoreRunner | None
     headroom: Headroom | None
     launcher: Launcher
+    staging_bytes: int
     def __init__(
         self,
         batches: list[BatchStorage],

@@ -9,7 +9,7 @@ from gpupkt._cuda.core_runner cimport CoreRunner
 from gpupkt._cuda.launcher cimport Launcher, Timer
 from gpupkt._cuda.mbuf_prefetcher cimport MbufPrefetcher
 from gpupkt._cuda.update_ring cimport UpdateRing
-from gpupkt._engine.batch cimport Batch, has_times
+from gpupkt._engine.batch cimport Batch, has_times, time_of
 from gpupkt._engine.executor cimport Executor
 from gpupkt._engine.headroom cimport Headroom
 from gpupkt._engine.order cimport FIRST_STAGE, OrderedSource
@@ -59,7 +59,8 @@ cdef class CudaExecutor(Executor):
     cdef OrderedSource shared  # its source, if other workers share that input; or None
     cdef int[:, ::1] turns  # by group: the stages whose turns it takes, and then -1
     cdef int worker, batch_size
-    cdef int64_t openings, launches, staging_bytes
+    cdef int64_t openings, launches
+    cdef readonly int64_t staging_bytes
 
     def __init__(
         self, list batches, arguments, Launcher launcher, list kernels, clocks, grow,
@@ -148,7 +149,7 @@ cdef class CudaExecutor(Executor):
         cdef int64_t latest = INT64_MIN if has_times(batch) else batch.received_at
         cdef int i
         for i in range(batch.count if has_times(batch) else 0):
-            latest = max(latest, batch.time[i])
+            latest = max(latest, time_of(batch, i))
         self.openings += group == 0
         arguments[OPENING] = self.openings
         with self.order.lock:

@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 
 # What a capture says of a packet, beside its bytes. Only capture outputs read it, and all zeros is nothing.
@@ -31,6 +31,7 @@ cdef struct Batch:
     bint stamped  # unless their source has filled that in, from a NIC's timestamps
     bint annotated  # the source has filled in `annotation`
     Annotation* annotation
+    int64_t time_shift  # to add to every `time`, if the source `lends_descriptors`
 
 
 cdef enum:
@@ -63,8 +64,12 @@ cdef inline bint has_times(Batch* batch) noexcept nogil:
     return batch.stamped or not batch.mbufs
 
 
+cdef inline int64_t shifted(int64_t time, int64_t shift) noexcept nogil:
+    return min(time, INT64_MAX - shift) + shift
+
+
 cdef inline int64_t time_of(Batch* batch, int i) noexcept nogil:
-    return batch.time[i] if has_times(batch) else batch.received_at
+    return shifted(batch.time[i], batch.time_shift) if has_times(batch) else batch.received_at
 
 
 cdef inline void copy_annotation(Batch* batch, Batch* origin, int i) noexcept nogil:
@@ -98,4 +103,5 @@ cdef inline Batch sub_batch(Batch* batch, int first, int end) noexcept nogil:
         length=batch.length + first, wire_length=batch.wire_length + first, time=batch.time + first,
         link_type=batch.link_type + first, verdict=batch.verdict + first, received_at=batch.received_at,
         stamped=batch.stamped, annotated=batch.annotated, annotation=batch.annotation + first,
+        time_shift=batch.time_shift,
     )

@@ -3,17 +3,20 @@
 from libc.limits cimport INT_MAX
 from libc.stdint cimport int64_t
 from libc.string cimport memset
-from posix.time cimport CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
+from posix.time cimport CLOCK_THREAD_CPUTIME_ID
 
 import numpy as np
 
-from gpupkt._engine.clock cimport monotonic_ns
+from gpupkt._engine.clock cimport clock_ns, monotonic_ns
 from gpupkt._engine.order cimport FIRST_STAGE, OrderedSource
 
 from gpupkt._packet.abi import ITEM_BYTES, LAUNCH_WORD
 
 cdef int PACKETS = LAUNCH_WORD.packets, RESUME = LAUNCH_WORD.resume, RECEIVED_AT = LAUNCH_WORD.received_at
 cdef int SECTIONS = LAUNCH_WORD.sections, SAMPLED = LAUNCH_WORD.sampled
+cdef int HANDLE = LAUNCH_WORD.handle, DATA = LAUNCH_WORD.data, LENGTH = LAUNCH_WORD.length
+cdef int WIRE_LENGTH = LAUNCH_WORD.wire_length, LINK_TYPE = LAUNCH_WORD.link_type
+cdef int TIME = LAUNCH_WORD.time, TIME_SHIFT = LAUNCH_WORD.time_shift, VERDICT = LAUNCH_WORD.verdict
 cdef int SAMPLED_PACKETS = 32, ONE_BURST_IN = 127  # a prime, so that every group has its turn
 cdef int BURST = 256  # packets that a core takes through all the stages, while they stay in its cache
 cdef int64_t CONTENDED_NS = 100  # for a packet's few atomic operations, on lines that cores fight for
@@ -51,7 +54,11 @@ cdef class Executor:
     cdef int64_t* set_arguments(self, int slot, int group, Batch* batch, bint resume) noexcept nogil:
         cdef int64_t* launch = &self.arguments[slot, group, 0]
         launch[PACKETS], launch[RECEIVED_AT] = batch.count, 0 if batch.stamped else batch.received_at
-        launch[RESUME] = resume or group > 0
+        launch[RESUME], launch[VERDICT] = resume or group > 0, <int64_t>batch.verdict
+        launch[HANDLE], launch[DATA] = <int64_t>batch.handle, <int64_t>batch.data
+        launch[LENGTH], launch[WIRE_LENGTH] = <int64_t>batch.length, <int64_t>batch.wire_length
+        launch[TIME], launch[TIME_SHIFT] = <int64_t>batch.time, batch.time_shift
+        launch[LINK_TYPE] = <int64_t>batch.link_type
         return launch
 
     def seconds(self):
@@ -186,11 +193,7 @@ cdef class PythonExecutor(HostExecutor):
 
     cdef int64_t now(self) noexcept nogil:
         """Several workers wait for one another's GIL, and the wall clock would charge that to a stage."""
-        cdef timespec used
-        if not self.several:
-            return monotonic_ns()
-        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used)
-        return used.tv_sec * 1_000_000_000LL + used.tv_nsec
+        return clock_ns(CLOCK_THREAD_CPUTIME_ID) if self.several else monotonic_ns()
 
     cdef int run(self, int group, int64_t* launch) except -1 nogil:
         with gil:

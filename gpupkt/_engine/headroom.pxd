@@ -10,6 +10,7 @@ cdef enum:
     SPARE  # where its next clone goes
     SPARE_END
     SPARE_START
+    MOVED  # stands for the batch's `data`, if that is its source's
     ROWS
 
 cdef enum:  # as in a default mbuf, so that a stage which works on a capture works on DPDK

@@ -107,6 +107,8 @@ cdef class Headroom(BatchHook):
             with gil:
                 self.enlarge(slot, at)
         at = self.blocks[slot]
+        if self.moves and self.source.lends_descriptors:
+            batch.data = <uint8_t**>memcpy(row + MOVED * n, batch.data, batch.count * sizeof(size_t))
         for i in range(batch.count):
             if self.moves:
                 start = at + MARGIN * self.resizes

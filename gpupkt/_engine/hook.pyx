@@ -1,5 +1,7 @@
 """Per-batch hooks: before launch, after the stages and before TX."""
 
+from gpupkt._engine.batch cimport time_of
+
 
 cdef class BatchHook:
     """A worker calls its hooks in turn, and on batches in their order.
@@ -40,11 +42,11 @@ cdef class BatchHook:
 
     cdef int read_packet(self, Batch* batch, int i, PacketDesc* packet) except -1 nogil:
         packet[0] = PacketDesc(
-            batch.handle[i], batch.data[i], batch.length[i], batch.wire_length[i], batch.time[i],
+            batch.handle[i], batch.data[i], batch.length[i], batch.wire_length[i], time_of(batch, i),
             batch.link_type[i], batch.verdict[i],
         )
         cdef Batch one = Batch(
             1, batch.mbufs, &packet.handle, &packet.data, &packet.length, &packet.wire_length, &packet.time,
-            &packet.link_type, &packet.verdict, batch.received_at, batch.stamped, False, NULL,
+            &packet.link_type, &packet.verdict, batch.received_at, batch.stamped, False, NULL, 0,
         )
         return self.source.describe(&one) if batch.mbufs or self.source.on_gpu else 0

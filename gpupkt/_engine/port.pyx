@@ -56,6 +56,12 @@ cdef class Source:
         """Replaces an mbuf whose bytes others can see with a private copy. False if there is no buffer."""
         return True
 
+    def lend_descriptors(self, int batch_size):
+        """Lets it point a batch at arrays of its own, and set `time_shift`, rather than fill the batch in.
+
+        Nothing will write to those, and no sink or log will read them. They must lie in its `regions`.
+        """
+
     def regions(self):
         """The (address, size) of all memory that buffers can lie in now, in whole pages.
 

@@ -62,7 +62,7 @@ cdef class TxDispatch:
         cdef uint8_t* start = <uint8_t*><char*>data
         cdef uint32_t length = len(data)
         cdef Batch one = Batch(
-            1, False, &handle, &start, &length, &length, &time, &link_type, &output, 0, False, False, NULL
+            1, False, &handle, &start, &length, &length, &time, &link_type, &output, 0, False, False, NULL, 0
         )
         with nogil:
             self.dispatch(&one, NULL)

@@ -32,11 +32,12 @@ KEPT_ROW = 4
 
 
 class Launch(NamedTuple):
-    """The arguments of one run over a batch. The executor sets the first five for each launch."""
+    """The arguments of one run over a batch. The executor sets those up to `verdict` for each launch."""
 
     packets: int = 0
     resume: int = 0  # verdicts are already set: skip the packets whose verdict is negative
     received_at: int = 0  # the time of every mbuf, or 0 if each has its own in `time`
+    time_shift: int = 0  # to add to the `time` of each packet that is not in an mbuf
     described: int = 0  # GPU: the core has read this many of the mbufs; see _cuda/mbuf_prefetcher.pyx
     updated: int = 0  # GPU: how many table updates must have been applied; see _compiler/gpu/table_updates.py
     # The addresses of the batch's arrays

@@ -61,11 +61,15 @@ class Segment:
             for region in source.regions():
                 prefault(*region)
         self.slots = [Slots(config, device.program, device.numbers_packets) for config in self.configs]
-        self.executors = device.executors(self.slots, stack)
         self.tx_dispatches = [
             self._tx_dispatch(config.source, config.batch_size, number, control)
             for number, config in enumerate(self.configs)
         ]
+        if discards and not (device.program.plan.resizes or device.program.calls):
+            for config, tx_dispatch in zip(self.configs, self.tx_dispatches, strict=True):
+                if not tx_dispatch.shows_order():
+                    config.source.lend_descriptors(config.batch_size)
+        self.executors = device.executors(self.slots, stack)
         self.hooks = [Hooks(device, slots, queue, control, stack) for queue, slots in enumerate(self.slots)]
         if spills := [each.spill for each in self.hooks if each.spill]:
             stack.callback(SpillThread(spills).close)

@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+from scapy.all import Ether, wrpcap
 
 import gpupkt
 from gpupkt._ports.base import Use
@@ -63,3 +64,37 @@ def test_a_preloaded_capture_is_copied_only_for_a_later_lap(tmp_path, laps, writ
         (source,) = port.sources
         assert (source.regions() == [source.packets.memory.region]) == lent
         assert bool(immutable_sets([port])) != writes
+
+
+class Tally(gpupkt.Stage):
+    """Keeps each packet's time, lengths and last byte, and then spoils that byte if it `writes`."""
+
+    def __init__(self, writes):
+        self.writes, self.seen = writes, gpupkt.Records(["length", "wire", "at", "last"])
+
+    def build(self, setup):
+        writes, seen = self.writes, self.seen
+
+        def tally(pkt):
+            seen.emit(pkt, pkt.length, pkt.wire_length, pkt.time, pkt.u8(pkt.length - 1))
+            if writes:
+                pkt.set_u8(pkt.length - 1, 255)
+
+        return tally
+
+
+@pytest.mark.parametrize("writes", [False, True])
+@pytest.mark.parametrize("batch_size", [1, 7, 300])
+@pytest.mark.parametrize("years", [0, 80], ids=["a second", "until the clock ends"])
+def test_lent_descriptors_are_those_that_an_output_would_get(device, tmp_path, writes, batch_size, years):
+    path, rows = tmp_path / "in.pcap", []
+    packets = [Ether(bytes(60 + n * 37) + bytes([n])) for n in range(FLOWS)]
+    for n, packet in enumerate(packets):
+        packet.time, packet.wirelen = 1000 + n / 64 + years * 365 * 86400 * (n == FLOWS - 1), 9000 + n
+    wrpcap(str(path), packets)
+    for out in "null:", gpupkt.Collector():
+        stage = Tally(writes)
+        gpupkt.Pipeline(f"{path}?preload&loop=9", [stage], out, device=device, batch_size=batch_size).run()
+        rows.append(stage.seen.take().tolist())
+    assert rows[0] == rows[1]
+    assert [row[3] for row in rows[0]] == [*range(FLOWS)] * 9

@@ -3,7 +3,7 @@
 from libc.stdint cimport INT64_MAX, UINT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from gpupkt._engine.batch cimport Annotation, Batch
+from gpupkt._engine.batch cimport Annotation, Batch, BatchStorage, shifted
 from gpupkt._engine.clock cimport wall_ns
 from gpupkt._engine.memory cimport Arena, Memory
 from gpupkt._engine.port cimport END, Source
@@ -12,12 +12,9 @@ from gpupkt._ports.loop_pause cimport LoopPause, is_pausing, nap
 cdef enum:
     LINE = 64
     SPARSE = 4 * LINE  # the mean size from which zeros are quicker to write than to copy
+    MOST_LENT = 1 << 30  # descriptors
     LARGEST_ARENA = 256 << 20
     LARGEST_COPY = 256 << 10  # of consecutive packets; at most this much is unused where the arena wraps
-
-
-cdef inline int64_t shifted(int64_t time, int64_t shift) noexcept nogil:
-    return min(time, INT64_MAX - shift) + shift
 
 
 cdef inline uint64_t mark_end(Py_ssize_t packet) noexcept nogil:
@@ -36,6 +33,7 @@ cdef class ReplaySource(Source):
     cdef readonly object packets
     cdef Memory memory
     cdef Arena arena  # None if zero-copy
+    cdef BatchStorage descriptors  # if it lends them: of the first pass, and of one batch after that
     cdef const uint64_t[::1] offset, marks
     cdef const uint32_t[::1] length, wire_length
     cdef const uint16_t[::1] link_type
@@ -73,6 +71,15 @@ cdef class ReplaySource(Source):
             self.sparse = packets.blank_tails and packets.size >= SPARSE * len(packets)
             self.arena = Arena(max(wanted, 2 * (int(packets.length.max()) + 128)))
 
+    def lend_descriptors(self, int batch_size):
+        cdef uint64_t size = len(self.packets) + batch_size
+        size = size if self.endless else min(size, self.count)
+        if self.arena is None and 0 < size < MOST_LENT:
+            self.descriptors, self.lends_descriptors, self.marked = BatchStorage(size), True, True
+            self.annotation = NULL
+            self.fill(&self.descriptors.batch, size, 0)
+            self.index, self.shift, self.pause.due = 0, 0, False
+
     cdef int receive(self, Batch* batch, int limit) except -1 nogil:
         if not self.endless:
             if self.done == self.count:
@@ -82,6 +89,28 @@ cdef class ReplaySource(Source):
             if is_pausing(&self.pause, self.done - self.released):
                 return 0
             limit = min(limit, self.offset.shape[0] - self.index)
+        if self.lends_descriptors:
+            self.lend(batch, limit)
+        else:
+            limit = self.fill(batch, limit, self.shift if self.timed else wall_ns())
+        self.done += limit
+        return limit
+
+    cdef void lend(self, Batch* batch, int count) noexcept nogil:
+        cdef Batch* every = &self.descriptors.batch
+        cdef Py_ssize_t at = self.index, size = self.offset.shape[0], passes = (at + count) // size
+        cdef int64_t elapsed
+        if not batch.count:  # or else these packets follow its own there
+            batch.handle, batch.data, batch.time = every.handle + at, every.data + at, every.time + at
+            batch.length, batch.wire_length = every.length + at, every.wire_length + at
+            batch.link_type, batch.time_shift = every.link_type + at, self.shift if self.timed else wall_ns()
+        batch.count, self.index = batch.count + count, (at + count) % size
+        if passes:
+            elapsed = INT64_MAX if self.period > INT64_MAX // passes else self.period * passes
+            self.shift, self.pause.due = shifted(self.shift, elapsed), True
+
+    cdef int fill(self, Batch* batch, int limit, int64_t shift) noexcept nogil:
+        """Returns how many it has described. `shift` is the time of packets that have none."""
         # Locals, because the compiler must assume that a store to the batch changes any field.
         cdef Batch to = batch[0]
         cdef Py_ssize_t i, run, at = to.count, first = self.index, size = self.offset.shape[0]
@@ -90,7 +119,7 @@ cdef class ReplaySource(Source):
         cdef const uint32_t* wire_length = &self.wire_length[0]
         cdef const uint16_t* link_type = &self.link_type[0]
         cdef const int64_t* time = &self.time[0] if self.timed else NULL
-        cdef int64_t period = self.period, shift = self.shift if time else wall_ns()  # or the stamp
+        cdef int64_t period = self.period
         cdef bint copies = self.arena is not None
         cdef uint8_t* base = self.memory.base
         while at < to.count + limit:
@@ -129,7 +158,6 @@ cdef class ReplaySource(Source):
             if first == size:
                 first, shift, self.pause.due = 0, shifted(shift, period), True
         batch.count, self.index, self.shift = at, first, shift
-        self.done += at - to.count
         return at - to.count
 
     cdef inline Py_ssize_t copy(self, Py_ssize_t first, Py_ssize_t count, uint8_t** base) noexcept nogil:
@@ -178,7 +206,8 @@ cdef class ReplaySource(Source):
         return self.packets.files, marks
 
     def regions(self):
-        return [(self.memory if self.arena is None else self.arena).region]
+        lent = [self.descriptors.memory.region] if self.lends_descriptors else []
+        return [(self.memory if self.arena is None else self.arena).region, *lent]
 
     def progress(self):
         return None if self.endless else (self.done, self.count)

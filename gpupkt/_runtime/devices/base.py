@@ -92,7 +92,6 @@ class Slots:
         config = self.config
         launches = [
             Launch(
-                **batch.addresses(),
                 values=self.values[slot].address,
                 reorder_keys=self.reorder_keys[slot].address,
                 sources=self.sources[slot],
@@ -108,7 +107,7 @@ class Slots:
                 record_words=self._record_words,
                 spill=self.spill.address if self.spill else 0,
             )
-            for slot, batch in enumerate(self.batches)
+            for slot in range(config.slots)
         ]
         self._arguments.append(np.array(launches, np.int64)[:, None].repeat(groups, axis=1))
         return self._arguments[-1]

@@ -119,13 +119,9 @@ class CudaDevice(ComputeDevice):
         config = slots.config
         if not (config.discards and self.can_copy) or config.source.on_gpu:
             return super().headroom(slots, stack)
-        hook = super().headroom(slots, stack, self._staging_bytes(config.batch_size))
-        self._executors[slots].headroom = hook
-        return hook
-
-    def _staging_bytes(self, batch_size: int) -> int:
-        wanted = max(batch_size * JUMBO_BYTES, min(batch_size, SMALL_BATCH) * LONGEST_BYTES)
-        return min(wanted, self.gpu.total_bytes() // STAGING_SHARE & -LINE)
+        executor = self._executors[slots]
+        executor.headroom = super().headroom(slots, stack, executor.staging_bytes)
+        return executor.headroom
 
     def new_claim(self) -> Claim:
         return Claim(self._settle, self._stays)
@@ -295,12 +291,19 @@ class CudaDevice(ComputeDevice):
             slots.sources = [sources + 8 * config.batch_size * slot for slot in range(config.slots)]
         arguments = slots.arguments(counters, len(self.program.groups))
         arguments[:, :, LAUNCH_WORD.updates] = self._updates.address if self._updates else 0
-        size = self._staging_bytes(config.batch_size)
+        arguments[:, -1, LAUNCH_WORD.discards] = config.discards
+        return arguments
+
+    def _give_staging(
+        self, config: WorkerConfig, arguments: NDArray[np.int64], stack: contextlib.ExitStack
+    ) -> int:
+        """Returns how many bytes each slot has for copies of whole packets."""
+        wanted = max(config.batch_size * JUMBO_BYTES, min(config.batch_size, SMALL_BATCH) * LONGEST_BYTES)
+        size = min(wanted, self.gpu.total_bytes() // STAGING_SHARE & -LINE)
         staging = self.gpu.allocate(size * config.slots)
         stack.callback(self.gpu.free, staging)
         arguments[:, :, LAUNCH_WORD.staging] = staging + size * np.arange(config.slots)[:, None]
-        arguments[:, -1, LAUNCH_WORD.discards] = config.discards
-        return arguments
+        return size
 
     def _executor(
         self, slots: Slots, arguments: NDArray[np.int64], has_core: bool, stack: contextlib.ExitStack
@@ -343,7 +346,7 @@ class CudaDevice(ComputeDevice):
         )
         kernels = [self._kernels.get((config.layout, group), 0) for group in groups]
         ring = self._updates.ring if self._updates else None
-        staging = self._staging_bytes(config.batch_size)
+        staging = self._give_staging(config, arguments, stack)
         executor = CudaExecutor(
             slots.batches, arguments, launcher, kernels, clocks, grow, prefetcher, ring, staging
         )
