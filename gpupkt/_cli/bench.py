@@ -44,10 +44,10 @@ def run_matrix(
         str | None, Option("--device", metavar="DEVICE", help="auto, cpu, cuda, cuda:N or python.")
     ] = None,
     routes: Annotated[
-        Path | None, Option(metavar="FILE", readable=False, help="PrefixOracle for the workload route.")
+        Path | None, Option(metavar="FILE", readable=False, help="Prefixes for the workload route.")
     ] = None,
     rules: Annotated[
-        Path | None, Option(metavar="FILE", readable=False, help="RuleOracle for the workload acl.")
+        Path | None, Option(metavar="FILE", readable=False, help="Rules for the workload acl.")
     ] = None,
     overrides: Annotated[
         list[str] | None,
