@@ -30,6 +30,12 @@ matrix:
     memory: host_pinned
     payload: 8 KB
 
+  - name: the same kernels alone
+    send_cores: 0
+    workload: [unpack2, pfb2]
+    memory: device
+    payload: 8 KB
+
   - name: streams of small packets
     send_cores: 0
     workload: reorder

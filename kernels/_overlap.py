@@ -22,23 +22,25 @@ class History:
         self._data: Any = None
         self._mask: Any = None
 
-    def exchange(self, window: Window, data: Any, axis: TimeAxis) -> tuple[Any, HostArray]:
-        """The data and mask of the rows just before these, whose last rows it keeps in their place."""
-        xp, dim, each = window.xp, axis.dim, data.shape[axis.dim] // len(axis)
-        before = self._data, self._mask
-        if window.restart or axis.first != self._end:
-            before = (
-                xp.zeros((*data.shape[:dim], self._rows * each, *data.shape[dim + 1 :]), data.dtype),
-                np.zeros((*axis.mask.shape[:dim], self._rows, *axis.mask.shape[dim + 1 :]), bool),
-            )
-        mask = _last(np, before[1], axis.mask, dim)
-        is_late = window.second and not window.restart and self._end is not None and axis.end <= self._end
-        if not is_late or (axis.end == self._end and mask.sum() > self._mask.sum()):
-            self._end, self._data, self._mask = axis.end, _last(xp, before[0], data, dim), mask
-        return before
+    def before(self, window: Window, data: Any, axis: TimeAxis) -> tuple[Any, HostArray]:
+        """The data and mask of the rows just before these."""
+        if axis.first == self._end and not window.restart:
+            return self._data, self._mask
+        dim, each = axis.dim, data.shape[axis.dim] // len(axis)
+        return (
+            window.xp.zeros((*data.shape[:dim], self._rows * each, *data.shape[dim + 1 :]), data.dtype),
+            np.zeros((*axis.mask.shape[:dim], self._rows, *axis.mask.shape[dim + 1 :]), bool),
+        )
+
+    def keep(self, window: Window, axis: TimeAxis, earlier: HostArray, last: Any) -> None:
+        """Takes the stream's `last` rows as of this window. `earlier` is the mask that `before` gave."""
+        mask, end = last_rows(np, earlier, axis.mask, axis.dim), axis.end
+        is_late = window.second and not window.restart and self._end is not None and end <= self._end
+        if not is_late or (end == self._end and mask.sum() > self._mask.sum()):
+            self._end, self._data, self._mask = end, last, mask
 
 
-def _last(xp: Any, before: Any, now: Any, dim: int) -> Any:
+def last_rows(xp: Any, before: Any, now: Any, dim: int) -> Any:
     """A copy of the end of the two together, as long as `before`."""
     lead, length = (slice(None),) * dim, now.shape[dim]
     if length >= before.shape[dim]:
@@ -66,7 +68,8 @@ class Overlap(BatchStage):
     def process(self, batch: Window) -> Any:
         window = as_window(batch, self.name)
         data, axis = window.xp.asarray(window.data), window.time_axis
-        before, mask = self._history.exchange(window, data, axis)
+        before, mask = self._history.before(window, data, axis)
+        self._history.keep(window, axis, mask, last_rows(window.xp, before, data, axis.dim))
         longer = dataclasses.replace(
             axis,
             mask=np.concatenate([mask, axis.mask], axis.dim),

@@ -1,13 +1,12 @@
 """The polyphase filter bank."""
 
-import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpupkt import BatchStage, InputError, Window
+from gpupkt import BatchStage, InputError, TimeAxis, Window
 from gpupkt.kernels._arrays import HostArray, as_window, counted, has_pairs
 from gpupkt.kernels._fft import FFT, RealFFT
 from gpupkt.kernels._fir import C_TYPES, fir
@@ -48,25 +47,21 @@ class PFB(BatchStage):
     def process(self, batch: Window) -> Any:
         window = as_window(batch, self.name)
         xp, axis = window.xp, window.time_axis
-        blocks, is_complex = self._blocks(xp.asarray(window.data), window)
-        axis = dataclasses.replace(axis.regrouped(blocks.shape[-2]), kind="spectra")
-        before, earlier = self._history.exchange(window, blocks, axis)
+        blocks, is_complex = self._blocks(xp.asarray(window.data), axis, xp)
+        axis = axis.regrouped(blocks.shape[-2])
+        before, earlier = self._history.before(window, blocks, axis)
         if is_complex not in self._on_device:
             self._on_device[is_complex] = xp.asarray(self._filter(is_complex))
-        lanes = math.prod(blocks.shape[:-2])
-        filtered = fir(
-            xp.ascontiguousarray(before).reshape(lanes, *before.shape[-2:]),
-            blocks.reshape(lanes, *blocks.shape[-2:]),
-            self._on_device[is_complex],
-            xp,
-        ).reshape(blocks.shape)
+        filtered, last = fir(before, blocks, self._on_device[is_complex], xp)
+        self._history.keep(window, axis, earlier, last)
         spectra = self._ffts[is_complex].transform(
             filtered.view(np.complex64) if is_complex else filtered, xp
         )
         both, mask = np.concatenate([earlier, axis.mask], -1), axis.mask.copy()
-        for tap in range(self.taps - 1):
+        for tap in range(0 if both.all() else self.taps - 1):
             mask &= both[..., tap : tap + len(axis)]
-        return window.replace(spectra[..., : self.channels], axis.with_mask(mask))
+        rows = TimeAxis(mask=mask, dim=axis.dim, first=axis.first, step=axis.step, kind="spectra")
+        return window.replace(spectra[..., : self.channels], rows)
 
     def close(self) -> None:
         self._history.clear()
@@ -74,9 +69,8 @@ class PFB(BatchStage):
         for fft in self._ffts.values():
             fft.close()
 
-    def _blocks(self, data: Any, window: Window) -> tuple[Any, bool]:
+    def _blocks(self, data: Any, axis: TimeAxis, xp: Any) -> tuple[Any, bool]:
         """As (*axes, blocks, 2 * channels) real numbers; and whether those are the parts of complex ones."""
-        axis, xp = window.time_axis, window.xp
         is_paired = has_pairs(data, axis.mask.ndim)
         if axis.dim != axis.mask.ndim - 1 or data.ndim - is_paired > axis.dim + 2:
             raise InputError(

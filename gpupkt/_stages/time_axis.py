@@ -69,15 +69,15 @@ class TimeAxis:
         new = np.asarray(mask, bool)
         if not (new.size and -new.ndim <= dim < new.ndim):
             raise InputError(f"a mask shaped {new.shape} has no rows along axis {dim}")
-        ratio = Fraction(new.shape[dim], len(self))
-        overlap = self.overlap * ratio
+        rows = new.shape[dim]
+        overlap, rest = divmod(self.overlap * rows, len(self))
         return TimeAxis(
             mask=new,
             dim=dim % new.ndim,
             first=self.first,
-            step=self.step / ratio,
+            step=Fraction(self.step.numerator * len(self), self.step.denominator * rows),
             kind="samples" if self.kind == "packets" else self.kind,
-            overlap=int(overlap) if overlap.denominator == 1 else 0,
+            overlap=0 if rest else overlap,
         )
 
     def regrouped(self, rows: int) -> TimeAxis:

@@ -14,11 +14,11 @@ from tests.support import need_module, need_program
 AS_HOST = "#define __global__\nstatic struct { unsigned x; } blockIdx, blockDim, threadIdx;\n"
 LAUNCH = """
 extern "C" void launch(unsigned grid, unsigned block, const SAMPLE *before, const SAMPLE *now, float *weights,
-                       float *out, long long lanes, long long blocks, long long width)
+                       float *out, SAMPLE *after, long long lanes, long long blocks, long long width)
 {
     for (blockDim.x = block, blockIdx.x = 0; blockIdx.x < grid; blockIdx.x++)
         for (threadIdx.x = 0; threadIdx.x < block; threadIdx.x++)
-            fir(before, now, weights, out, lanes, blocks, width);
+            fir(before, now, weights, out, after, lanes, blocks, width);
 }
 """
 
@@ -41,14 +41,16 @@ def test_it_filters(tmp_path, dtype, taps):
         subprocess.run(command, input=AS_HOST + source + LAUNCH, text=True, check=True)
         launch = ctypes.CDLL(tmp_path / "fir.so").launch
         return lambda grid, block, given: launch(
-            *grid, *block, *(ctypes.c_int64(each.ctypes.data if each.ndim else each) for each in given)
+            *grid,
+            *block,
+            *(ctypes.c_int64(each if isinstance(each, int) else each.ctypes.data) for each in given),
         )
 
     class Module(SimpleNamespace):
         __hash__ = object.__hash__
 
     xp, rng = (
-        Module(RawKernel=raw_kernel, empty=lambda shape, kind: np.full(shape, np.nan, kind)),
+        Module(RawKernel=raw_kernel, empty=lambda shape, kind: np.full(shape, 99, kind)),
         np.random.default_rng(1),
     )
     for lanes, blocks, width in (3, 70, 10), (1, 1, 300), (2, 32, 1):
@@ -58,5 +60,7 @@ def test_it_filters(tmp_path, dtype, taps):
             samples.astype(float), weights[None, ::-1].astype(float), "valid", 1
         )
         for module in xp, np:
-            found = _fir.fir(samples[:, : taps - 1].copy(), samples[:, taps - 1 :].copy(), weights, module)
+            before, now = samples[:, : taps - 1].copy(), samples[:, taps - 1 :].copy()
+            found, after = _fir.fir(before, now, weights, module)
+            np.testing.assert_array_equal(after, samples[:, blocks:])
             np.testing.assert_allclose(found, expected, atol=1e-5 * abs(expected).max())
