@@ -56,7 +56,7 @@ def test_auto_goes_by_the_job(in_tmp_path, monkeypatch, source, stage, device, w
 
     monkeypatch.setattr(devices, "CpuDevice", lambda why: stop("cpu", why))
     monkeypatch.setattr(devices, "_cuda", lambda name, ordinal, has_arrays, why: stop(name, why))
-    Path("half.pcap").write_bytes(pcap([bytes(354)] * 300))
+    Path("half.pcap").write_bytes(pcap([bytes(600)] * 300))
     os.truncate("half.pcap", SMALL_INPUT // 2)
     with pytest.raises(Chosen, match=f"'{device}', 'chosen because .*{why}"):
         gpupkt.Pipeline(source, [stage], "null:")

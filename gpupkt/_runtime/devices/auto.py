@@ -9,7 +9,7 @@ from gpupkt._ports.base import Port
 
 SMALL_INPUT = 256 << 20  # bytes: one core searches them in about the time that CUDA takes to start
 # Workers times a packet's length. From there on, a GPU's slower reading costs what its stages gain.
-READ_BOUND = 1000
+READ_BOUND = 2000
 
 
 def faster_device(has_arrays: bool, inputs: Sequence[Port], plan: Callable[[], Plan]) -> tuple[bool, str]:
