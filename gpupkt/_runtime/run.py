@@ -145,7 +145,7 @@ class Run:
 
     def _open(self, port: Port, stack: contextlib.ExitStack) -> None:
         wiring, device = self._wiring, self._compiled.ingress
-        port.warnings = []
+        port.warnings, port.sent_is_exact = [], True
         stack.callback(self._close, port)
         gpu = device.gpu.ordinal if device.gpu and device.program.stages else None
         in_flight = device.slots * device.batch_size + MOST_WAITING * len(device.fragment_orders)
