@@ -36,7 +36,7 @@ def python_code(program: Program, layout: MbufLayout | None) -> list[Callable[[L
     values = [{*program.effects.names.values.values()}] * program.stages
     return [
         make_burst(
-            chain(_steps(program, stages, group, locate)),
+            chain(_steps(program, stages, group, _sampling(group), locate)),
             _settings(program, group, layout, values)._replace(writes=True),
             new_packet,
         )
@@ -72,11 +72,8 @@ def cpu_code(
 
             with cpu.compiling():
                 linked = _linked(program, cpu.target())
-                steps = with_sections(_steps(program, linked, group, wrap=wrap), settings)
+                steps = with_sections(_steps(program, linked, group, _sampling(group)), settings)
                 return pack(links, cpu.compile_burst(steps, settings, linked[ahead] if ahead else None))
-
-        def wrap(step: Step, index: int) -> Step:
-            return make_sampled(step, index) if len(group) > 1 else step
 
         unnumbered = settings._replace(values_in=(), values_out=(), reorder_keys=())
         shape = tuple(program.positions[index].branches for index in group), tuple(names[n] for n in slots)
@@ -109,7 +106,7 @@ def cuda_code(
             from gpupkt._compiler.gpu import target as cuda
 
             with cuda.compiling_for(capability):
-                steps = _steps(program, _linked(program, cuda.target()), group, wrap=wrap)
+                steps = _steps(program, _linked(program, cuda.target()), group, wrap)
                 kernel = make_kernel(with_sections(steps, settings), settings, group)
                 return cuda.compile_kernel(kernel, Launch, capability)
 
@@ -147,12 +144,17 @@ def _work(program: Program, group: range, device: str) -> str:
     return f"{which} of {program.stages} for {device}"
 
 
+def _sampling(group: range) -> Callable[[Step, int], Step]:
+    """What gives a core's stages their shares of a group's time."""
+    return make_sampled if len(group) > 1 else lambda step, index: step
+
+
 def _steps(
     program: Program,
     stages: Sequence[Step],
     group: range,
+    wrap: Callable[[Step, int], Step],
     again: Step = locate_by_call,
-    wrap: Callable[[Step, int], Step] = lambda step, index: step,
 ) -> list[Step]:
     """`again` finds the layers for all but the first."""
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import operator
 import struct
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -166,8 +167,8 @@ def back_off(tries: int) -> None:
 
 
 def monotonic_ns() -> int:
-    """The host's clock, for the CPU's code alone."""
-    raise NotImplementedError
+    """The host's clock, for a core's code alone."""
+    return time.monotonic_ns()
 
 
 def prefetch(address: int) -> None:

@@ -174,7 +174,8 @@ def test_fused_stages_have_sampled_shares_that_rank_them(gpu):
     assert str(report).count("~") == 3 * 3 + 1 and "sampled" in str(report)
 
 
-def test_stages_that_share_a_table_have_sampled_shares_on_a_core():
+@pytest.mark.parametrize(("core", "count"), [("cpu", 10_000), ("python", 300)])
+def test_stages_that_share_a_table_have_sampled_shares_on_a_core(core, count):
     state = gpupkt.Table.zeros(1)
 
     def stirring(name, rounds):
@@ -187,8 +188,8 @@ def test_stages_that_share_a_table_have_sampled_shares_on_a_core():
         return gpupkt.stage(stir, name=name)
 
     def pipeline(*before):
-        stages = [*before, stirring("light", 1), stirring("heavy", 400), stirring("middle", 20)]
-        return gpupkt.Pipeline("gen:?count=10000", stages, "null:", device="cpu")
+        stages = [*before, stirring("light", 1), stirring("heavy", 400), stirring("middle", 60)]
+        return gpupkt.Pipeline(f"gen:?count={count}", stages, "null:", device=core)
 
     for each in pipeline(), pipeline(spinning("apart", 1)):  # the second has the same code in another place
         reports = [each.run() for _ in range(3)]  # another process can take the core in any stage

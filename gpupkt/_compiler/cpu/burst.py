@@ -82,6 +82,7 @@ def make_burst(steps: Step, group: Group, make_packet: Callable[[], Packet]) -> 
             output = verdict_so_far(launch, i)
             if output >= 0:
                 pkt = make_packet()
+                pkt._sampled = True
                 verdict = open_packet(pkt, launch, i) or run(pkt, launch, i, output)
                 store(launch.verdict + 4 * i, 4, verdict)
                 causes[i] = pkt._cause
