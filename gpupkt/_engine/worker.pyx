@@ -27,7 +27,9 @@ cdef int32_t SKIP = ~verdict_codes.SKIP
 cdef int32_t UNREGISTERED = ~verdict_codes.UNREGISTERED
 
 cdef int WARY = 1024  # batches
-cdef int64_t FILL_NS = 30_000  # how long a live batch may wait for more packets while the GPU is busy
+# How long a live batch may wait for more packets, and again for each batch that the GPU still has.
+# Small batches would use up the slots of a GPU that is slow to answer, and the RX ring would fill.
+cdef int64_t FILL_NS = 30_000
 cdef int64_t SPIN_NS = 100_000  # how long a worker that may sleep first spins
 
 
@@ -332,8 +334,9 @@ cdef class Worker:
             if not self.source.live:
                 if received:
                     return True
-            elif (received or self.launched) and self.slots > 1 and now - self.opened_at < FILL_NS:
-                return True
+            elif (received or self.launched) and self.slots > 1:
+                if now - self.opened_at < FILL_NS * (1 + self.launched - self.completed):
+                    return True
         self.relaunching &= self.completed < self.launched
         if self.relaunching:
             self.clock.phase = STAGES
