@@ -13,7 +13,7 @@ cdef class Source:
     cdef readonly bint on_gpu  # some of the packets' bytes are in GPU memory, which the core cannot read
     cdef readonly bint read_only  # it lends bytes that it needs again, as `Use.may_lend_read_only` lets it
     cdef readonly bint lends_descriptors  # see `lend_descriptors`
-    cdef public bint fills_mbufs, fills_bytes  # the worker's own core writes those as it receives them
+    cdef public bint fills_mbufs  # a driver writes those on the worker's own core, as it receives them
     cdef readonly long lendable  # the most packets that may be out at once; 0 for no fixed limit
 
     cdef int receive(self, Batch* batch, int limit) except -1 nogil

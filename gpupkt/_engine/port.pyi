@@ -8,7 +8,6 @@ class Source:
     on_gpu: bool
     read_only: bool
     fills_mbufs: bool
-    fills_bytes: bool
     lendable: int
     def lend_descriptors(self, batch_size: int) -> None: ...
     def regions(self) -> list[tuple[int, int]]: ...

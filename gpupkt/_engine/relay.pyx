@@ -13,8 +13,7 @@ cdef class Relay(Source):
         self.inner, self.staging = inner, BatchStorage(BURST)
         self.live, self.mbufs, self.on_gpu = inner.live, inner.mbufs, inner.on_gpu
         self.lendable, self.staging.batch.mbufs = inner.lendable, inner.mbufs
-        self.read_only = inner.read_only
-        self.fills_mbufs, self.fills_bytes = inner.fills_mbufs, inner.fills_bytes
+        self.read_only, self.fills_mbufs = inner.read_only, inner.fills_mbufs
 
     cdef int refill(self, int limit) except -1 nogil:
         """Receives into `staging`, as `Source.receive` does, and describes any mbufs."""

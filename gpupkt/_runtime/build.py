@@ -165,3 +165,5 @@ def _size_gpu_batches(device: ComputeDevice, program: Program, live: bool) -> No
     elif program.orders_keys or (is_light and not (live or plan.walks_packets or program.calls)):
         # Launches, or batches' turns, go one after another, and a large batch's takes little longer.
         device.batch_size, device.slots = 2 * device.batch_size, device.slots // 2
+    if program.copying or program.orders_keys:
+        device.driver_batch_size = device.batch_size

@@ -121,7 +121,7 @@ class Segment:
         slots, size = self.device.slots, self.device.batch_size
         if isinstance(source, OrderedSource):
             slots, size = 1, self.device.chunk_batch_size
-        elif source.fills_bytes:
+        elif source.fills_mbufs:
             size = min(size, self.device.driver_batch_size)
         size = max(min(size, RECORD_BUFFER_BYTES // (8 + 8 * self.device.program.record_words)), 1)
         if self.device.longest:

@@ -30,7 +30,6 @@ from gpupkt.dpdk._drivers import (
     check_data_room,
     driver_named,
     for_gpu_memory,
-    leaves_bytes_alone,
     ring_length,
 )
 from gpupkt.dpdk._ethernet import SPARE_MBUFS, EthernetPort
@@ -39,7 +38,7 @@ from gpupkt.dpdk._placement import Placement, bytes_each
 from gpupkt.dpdk._queue import Queue
 
 PCI_LINK_SECONDS = 10.0
-PCI_DESCRIPTORS = 4096  # a GPU's batch, or a quarter of a millisecond of small frames at 10 Gb/s
+PCI_DESCRIPTORS = 4096  # four of a GPU's batches, or a quarter of a millisecond of small frames at 10 Gb/s
 MARGIN = 1024  # mbufs in a default pool for chains and caches
 ANY_NODE = -1
 MOST_WAITING = 1 << 15  # packets in the longest RX queue; a flood keeps one from ever emptying
@@ -327,7 +326,6 @@ class DevicePort(MbufPort):
         source = kind(queue, copy_pools, use, self.warnings, lendable, pool.placement.on_gpu)
         source.cache = QueueCache(pool)
         source.fills_mbufs = True
-        source.fills_bytes = not (self.devargs.pci or leaves_bytes_alone(device.driver, device.devargs))
         self._cleanup.callback(source.cache.close)
         return source
 

@@ -137,7 +137,8 @@ class ComputeDevice:
     batch_size: int
     takes_chunks = False  # its workers can share an input, and keep its order
     chunk_batch_size = 4096  # for those workers
-    driver_batch_size = 1024  # the most, if the core writes every packet: so many stay in its cache
+    # The most behind a driver. So many mbufs stay in the core's cache, and the RX ring is soon polled again.
+    driver_batch_size = 1024
     gpu: Gpu | None = None
     seed = 0
 
