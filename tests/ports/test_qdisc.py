@@ -143,7 +143,7 @@ def test_an_ifb_that_a_filter_redirects_to_is_a_queue_like_any_other(hosts, kind
     tc(f"filter add dev near {parent} u32 match u32 0 0 action mirred egress redirect dev shaper")
     report = send(frames([1000] * 500), far.port + full)
     assert report.tx.packets == len(far.arrived()) == 500 - report.dropped and report.sent_is_exact
-    assert bool(report.dropped) == bool(full)
+    assert bool(report.dropped) == bool(report.warnings) == bool(full)
 
 
 def test_drops_that_other_traffic_hides_are_warned_of(hosts):
