@@ -21,9 +21,10 @@ from typing import Any
 
 import numpy as np
 from capture_route import routable
-from peers import COST_UNITS, GPUPKT, PCAP_HEADER, begin, compare, options, records_of, time_process
+from peers import COST_UNITS, GPUPKT, begin, compare, options, records_of, time_process
 
 from gpupkt._bench.cores import on_cores, workers_and_others
+from gpupkt._bench.job import PCAP_HEADER
 from gpupkt._bench.traffic import SHORTEST, FrameSet
 from gpupkt._bench.workloads.matching import Matching
 

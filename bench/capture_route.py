@@ -16,9 +16,10 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from peers import COST_UNITS, GPUPKT, PCAP_HEADER, begin, compare, options, records_of, time_process
+from peers import COST_UNITS, GPUPKT, begin, compare, options, records_of, time_process
 
 from gpupkt import RouteTable
+from gpupkt._bench.job import PCAP_HEADER
 from gpupkt._bench.traffic import SHORTEST, FrameSet
 
 CHUNK = 1 << 18

@@ -18,9 +18,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow.csv
 import pyarrow.parquet
-from peers import COST_UNITS, GPUPKT, PCAP_HEADER, begin, compare, options, time_process
+from peers import COST_UNITS, GPUPKT, begin, compare, options, time_process
 
 from gpupkt._bench.cores import on_cores
+from gpupkt._bench.job import PCAP_HEADER
 
 NAMES = [
     "frame.len",

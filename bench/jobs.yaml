@@ -8,13 +8,13 @@ matrix:
   - name: one capture
     backend: capture
     device: [cuda, cpu, auto]
-    workload: [route, flows, match]
+    workload: [route, flows, search]
     payload: imix
     receive_cores: [1, 16]
   - name: one capture on more and more cores
     backend: capture
     device: cpu
-    workload: [route, match]
+    workload: [route, search]
     payload: imix
     receive_cores: [2, 8]
   - name: one capture of short packets

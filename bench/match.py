@@ -25,12 +25,12 @@ import gpupkt
 from gpupkt._bench.cores import on_cores
 from gpupkt._bench.matrix import Cell, Settings
 from gpupkt._bench.session import Session
+from gpupkt._bench.traffic import TCP_PAYLOAD_AT, TCP_SEQ_AT, Bytes, FrameSet, Numbers
 from gpupkt._bench.traffic import UDP_PAYLOAD_AT as HEADERS
-from gpupkt._bench.traffic import Bytes, FrameSet, Numbers
 from gpupkt._bench.workloads.matching import LETTERS, Matching
 from gpupkt.kernels import Match
 
-SIZE, SEQ_AT, TCP_PAYLOAD_AT = 1500, 38, 54
+SIZE = 1500
 HS_MODE_BLOCK = 1
 SCAN_ALL = """
 typedef int (*on_match)(unsigned, unsigned long long, unsigned long long, unsigned, void *);
@@ -75,7 +75,7 @@ def write_streams(path: Path, workload: Matching, size: int, args: Any) -> dict[
     numbers, flows = np.divmod(np.arange(each * args.flows), args.flows)
     fields = {"protocol": 6, "src": 0xC6120001 + flows, "sport": 80, "tcp_flags": 16}
     frames = FrameSet(len(flows), [size], fields).rows
-    frames[:, SEQ_AT : SEQ_AT + 4] = (numbers * length).astype(">u4").view(np.uint8).reshape(-1, 4)
+    frames[:, TCP_SEQ_AT : TCP_SEQ_AT + 4] = (numbers * length).astype(">u4").view(np.uint8).reshape(-1, 4)
     frames[:, TCP_PAYLOAD_AT:] = streams.reshape(args.flows, each, length)[flows, numbers]
     write_capture(path, frames)
     texts = {True: streams, False: frames[:, TCP_PAYLOAD_AT:]}
@@ -96,7 +96,7 @@ def compare_streams(workload: Matching, size: int, path: Path, args: Any) -> Non
             time.process_time() - began
         ) / report.rx.packets * 1e9
 
-    every = sorted(os.sched_getaffinity(0))[:16] if args.device == "cpu" else [WORKER]
+    every = sorted(os.sched_getaffinity(0))[:16]
     for cores in {1: [WORKER], len(every): every}.values():
         cases = {f"stream={stream}": functools.partial(rate, stream, cores) for stream in expected}
         across = (expected[True] - expected[False]).sum()

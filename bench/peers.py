@@ -7,7 +7,6 @@ import ctypes
 import mmap
 import os
 import shutil
-import struct
 import subprocess
 import sys
 import tempfile
@@ -22,6 +21,7 @@ from numpy.typing import NDArray
 import gpupkt
 from gpupkt._bench.cores import on_cores, workers_and_others
 from gpupkt._bench.environment import environment
+from gpupkt._bench.job import PCAP_HEADER
 from gpupkt._bench.results import CellResult, Summary
 from gpupkt._bench.traffic import Bytes
 from gpupkt._util.formatting import text_table
@@ -29,7 +29,6 @@ from gpupkt._util.formatting import text_table
 GPUPKT = [sys.executable, "-m", "gpupkt"]
 CORES = workers_and_others()
 WORKER, OTHER = CORES.receive[0], CORES.others[-1]  # the core that is timed, and one for the far end
-PCAP_HEADER = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1)
 
 # Linux counts a parent's memory into its child's peak, so a tiny process starts the one that is measured.
 _LAUNCHER = """

@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from peers import (
     COST_UNITS,
     GPUPKT,
-    PCAP_HEADER,
     begin,
     compare,
     options,
@@ -29,6 +28,7 @@ from peers import (
     time_writer,
 )
 
+from gpupkt._bench.job import PCAP_HEADER
 from gpupkt._bench.traffic import Bytes, FrameSet
 
 FLAGS = ["--pnat=10.0.0.0/8:172.0.0.0/8", "--portmap=80:8080", "--fixcsum"]

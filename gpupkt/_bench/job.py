@@ -14,13 +14,22 @@ import numpy as np
 from gpupkt._bench.cores import choose_cores, on_cores
 from gpupkt._bench.links.jobs import JobLink
 from gpupkt._bench.results import CellResult, Summary, stage_times, worker_shares
-from gpupkt._bench.traffic import FrameSet, Numbers, SampledPackets, WrongOutput
+from gpupkt._bench.traffic import (
+    TCP_PAYLOAD_AT,
+    TCP_SEQ_AT,
+    Bytes,
+    FrameSet,
+    Numbers,
+    SampledPackets,
+    WrongOutput,
+)
 from gpupkt._bench.workloads import Workload
 from gpupkt._ports.memory.packets import Collector
 from gpupkt._runtime.pipeline import Pipeline
 from gpupkt._util.report import Report
 
 PCAP_HEADER = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 1 << 18, 1)
+RECORD_HEADER = struct.Struct("<IIII")
 LONGEST_WAIT = 2  # seconds. On a busy machine, a shorter run can end before its workers get a core.
 
 
@@ -28,10 +37,13 @@ class Capture:
     """Some laps of a cell's traffic. It lies in memory, as a cached file does, and cannot be left behind."""
 
     def __init__(self, traffic: FrameSet) -> None:
-        self._lap = b"".join(
-            struct.pack("<IIII", 0, 0, length, length) + row[:length].tobytes()
+        records = (
+            RECORD_HEADER.pack(0, 0, length, length) + row[:length].tobytes()
             for row, length in zip(traffic.rows, traffic.lengths.tolist(), strict=True)
         )
+        self._lap, self._traffic = np.frombuffer(bytearray().join(records), np.uint8), traffic
+        starts = np.cumsum(traffic.lengths + RECORD_HEADER.size) - traffic.lengths
+        self._seq_at = starts.astype(np.int64)[:, None] + TCP_SEQ_AT + np.arange(4)
         self._fd, self.laps = os.memfd_create("capture"), 0
         weakref.finalize(self, os.close, self._fd)
         os.write(self._fd, PCAP_HEADER)
@@ -42,7 +54,13 @@ class Capture:
         had, self.laps = self.laps, max(size // len(self._lap), 1)
         os.ftruncate(self._fd, len(PCAP_HEADER) + min(had, self.laps) * len(self._lap))
         with open(self.path, "ab") as file:
-            file.writelines([self._lap] * (self.laps - had))
+            file.writelines(self._numbered(lap).data for lap in range(had, self.laps))
+
+    def _numbered(self, lap: int) -> Bytes:
+        if self._traffic.goes_on:
+            sent = lap * (self._traffic.lengths - TCP_PAYLOAD_AT)
+            self._lap[self._seq_at] = sent.astype(">u4")[:, None].view(np.uint8)
+        return self._lap
 
 
 class Job:

@@ -13,7 +13,7 @@ Backend = Literal["dpdk", "dpdk_split", "ibverbs", "roce", "udp", "tcp", "captur
 WorkloadName = Literal[
     "none", "route", "route6", "route_updates", "route_switch", "acl", "flows", "match", "reorder", "fft",
     "gemm", "unpack10", "unpack2", "pfb10", "pfb2", "conntrack", "rate_limit", "nat", "flows_idle",
-    "xor", "checksums", "hash", "esp",
+    "xor", "checksums", "hash", "esp", "search",
 ]  # fmt: skip
 MemoryKind = Literal["host", "huge", "host_pinned", "device"]
 Payload = int | Literal["imix"]

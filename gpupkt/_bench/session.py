@@ -21,7 +21,7 @@ from gpupkt._bench.trial import Receiver, Trial
 from gpupkt._bench.workloads import Workload
 from gpupkt._bench.workloads.accounting import Accounting
 from gpupkt._bench.workloads.filtering import Filtering, RuleOracle
-from gpupkt._bench.workloads.matching import Matching
+from gpupkt._bench.workloads.matching import Matching, Searching
 from gpupkt._bench.workloads.payloads import Checksumming, Encrypting, Hashing, Xoring
 from gpupkt._bench.workloads.routing import BranchedRouting, PrefixOracle, RouteUpdates, Routing
 from gpupkt._bench.workloads.stateful import IdleAccounting, Policing, Tracking, Translating
@@ -38,6 +38,7 @@ STATEFUL: dict[str, Callable[[int, float], Workload]] = {
 PLAIN: dict[str, Callable[[], Workload]] = {
     "none": Workload,
     "match": Matching,
+    "search": Searching,
     "xor": Xoring,
     "checksums": Checksumming,
     "hash": Hashing,
@@ -84,6 +85,8 @@ def checked_link(cell: Cell, settings: Settings) -> BaseLink:
         raise InputError(f"hot_flow is for the workloads {', '.join(STATEFUL)}")
     if cell.workload == "esp" and not cell.is_job:
         raise InputError(f"esp hides a packet's number and stamp, so its backends are {', '.join(JOBS)}")
+    if cell.workload == "search" and cell.backend != "capture":
+        raise InputError("search needs streams that do not repeat, so its backend is capture")
     if cell.device:  # `auto` is the pipeline's to settle, unless the bench must know where arrays will lie
         chosen = choose_device(cell.device, True, cell.is_stream).name
         settings = dataclasses.replace(settings, device=chosen if cell.is_stream else cell.device)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from gpupkt._packet.frames import HEADERS, MACS, write_udp_headers
 
 CHECKSUM_AT, UDP_PAYLOAD_AT, TCP_FLAGS_AT = 24, HEADERS.itemsize, 47
+TCP_SEQ_AT, TCP_PAYLOAD_AT = 38, 54
 NUMBER_AT, STAMP_AT, SHORTEST, BODY_AT = 48, 52, 60, 64
 FIRST_TTL = 251
 SOURCE_MACS = [f"02:00:00:00:01:{last:02x}" for last in range(16)]  # for flow rules to steer by
@@ -48,6 +49,8 @@ class SampledPackets(NamedTuple):
 
 class FrameSet:
     """`fields` are those of `HEADERS`, and `tcp_flags`. IPv6 takes only `dst`, as its first 64 bits."""
+
+    goes_on = False  # each row is a TCP stream, and each lap of a capture has its next segment
 
     def __init__(
         self,

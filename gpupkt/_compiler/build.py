@@ -213,6 +213,7 @@ def _settings(program: Program, group: range, layout: MbufLayout | None, values:
             for each in program.sections_in(group)
         ),
         keeps_order=first and bool(program.plan.sections),
+        notes_depth=layout is None and not any(index in group for index in program.plan.whole_writers),
         writes_tables=program.has_state(group),
         skippable=len(group) * any(program.positions[index].branches for index in group),
     )

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from gpupkt._compiler.reorder_keys import make_key_writer
 from gpupkt._compiler.symbols import ROWS_IN, ROWS_OUT, SKIPS, STAGES, WRITES
 from gpupkt._packet import Packet
-from gpupkt._packet.abi import ITEM_BYTES, NOTE_WORDS, Launch, MbufLayout
+from gpupkt._packet.abi import CACHE_LINE, ITEM_BYTES, MARGIN, NOTE_WORDS, Launch, MbufLayout
 from gpupkt._packet.access import pack_layout
 from gpupkt._packet.extras import note_site
 from gpupkt._packet.layers import ETHERNET
-from gpupkt._packet.primitives import get_value, guarded, linked, load, load_line, put_value, store
+from gpupkt._packet.primitives import get_value, guarded, linked, load, load_line, on_gpu, put_value, store
 from gpupkt._packet.state import DIRECTION_SHIFT, MAX_VALUES
 from gpupkt._packet.turns import begin_packet, close_section, open_section
 from gpupkt._packet.verdict_codes import (
@@ -50,6 +50,7 @@ class Group(NamedTuple):
     emits: bool
     updated: bool  # its tables take updates
     sections: tuple[tuple[int, int, int], ...]  # each one's start and stop within the group, and flags
+    notes_depth: bool  # it keeps `Launch.depth`, which would slow a loop over a packet's bytes
     writes_tables: bool
     keeps_order: bool  # it is the first group of a pipeline with sections
     skippable: int  # how many stages it has, if any is a switch or in an arm; else 0
@@ -154,9 +155,10 @@ def make_extras(steps: Step, group: Group) -> Callable[[Packet, Launch, int], No
             pkt._written, pkt._spill = 0 if first else load(pkt._records, 8), launch.spill
         spare, written, wire_length, link_type = pkt._spare, pkt._written, pkt._wire_length, pkt._link_type
         steps(pkt)
-        if resizes and pkt._link_type != link_type:
+        in_place = resizes and not (on_gpu() and launch.read_only)
+        if in_place and pkt._link_type != link_type:
             store(launch.link_type + 2 * i, 2, pkt._link_type)
-        if resizes and (pkt._length != length or pkt._data != data or pkt._wire_length != wire_length):
+        if in_place and (pkt._length != length or pkt._data != data or pkt._wire_length != wire_length):
             store(launch.length + 4 * i, 4, pkt._length if described else pkt._wire_length)
             store(launch.wire_length + 4 * i, 4, pkt._wire_length)
             store(launch.data + 8 * i, 8, pkt._data)
@@ -190,6 +192,7 @@ def make_runner(steps: Step, group: Group) -> Callable[[Packet, Launch, int, int
     """A function that takes an open packet through the stages and returns its verdict."""
     write_keys, skippable = make_key_writer(group.reorder_keys), group.skippable
     take_steps, writes_tables, sections = make_extras(steps, group), group.writes_tables, len(group.sections)
+    notes_depth = group.notes_depth
     for slot in sorted({*group.values_in, *group.values_out}):
         take_steps = with_value(take_steps, slot, group)
 
@@ -206,6 +209,8 @@ def make_runner(steps: Step, group: Group) -> Callable[[Packet, Launch, int, int
         if writes_tables:
             begin_packet(launch, i, sections)
         take_steps(pkt, launch, i)
+        if notes_depth and pkt._depth > CACHE_LINE and launch.depth:
+            note_depth(pkt, launch.depth)
         if DEFERRED <= pkt._reason < 2 * DEFERRED:
             store(launch.reorder_keys + 8 * i, 8, pkt._note)
             store(launch.reorder_keys + 8 * (launch.capacity + i), 8, pkt._output)
@@ -215,6 +220,13 @@ def make_runner(steps: Step, group: Group) -> Callable[[Packet, Launch, int, int
         return pkt._output | pkt._skips << SKIPS_SHIFT if skippable else pkt._output
 
     return run
+
+
+def note_depth(pkt: Packet, word: int) -> None:
+    """It counts from the start of the packet's room, if it has any."""
+    depth = pkt._depth + (pkt._data - pkt._floor if pkt._floor else 0)
+    if depth > load(word, 8):
+        store(word, 8, depth)
 
 
 def verdict_so_far(launch: Launch, i: int) -> int:
@@ -231,8 +243,12 @@ def open_described(pkt: Packet, launch: Launch, i: int) -> None:
 
 
 def open_room(pkt: Packet, launch: Launch, i: int) -> None:
-    floor = launch.headroom + 8 * i
-    pkt._floor, pkt._ceiling = load(floor, 8), load(floor + 8 * launch.capacity, 8)
+    if launch.data_room:
+        longest = pkt._wire_length if pkt._length < pkt._wire_length <= launch.untruncated else pkt._length
+        pkt._floor, pkt._ceiling = pkt._data - MARGIN, pkt._data + max(longest + MARGIN, launch.data_room)
+    else:
+        floor = launch.headroom + 8 * i
+        pkt._floor, pkt._ceiling = load(floor, 8), load(floor + 8 * launch.capacity, 8)
 
 
 def is_registered(regions: int, address: int, size: int) -> bool:

@@ -16,4 +16,4 @@ cdef class CoreRunner:
 
     cdef bint has(self, int group) noexcept nogil
     cdef bint is_quicker(self, Batch* batch) noexcept nogil
-    cdef int64_t run(self, int slot, int group, Batch* batch, bint resume) except -1 nogil
+    cdef int64_t run(self, int slot, int group, Batch* batch, bint resume, int64_t data_room) except -1 nogil

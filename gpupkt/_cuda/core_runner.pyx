@@ -4,6 +4,10 @@ import numpy as np
 
 from gpupkt._engine.clock cimport monotonic_ns
 
+from gpupkt._packet.abi import LAUNCH_WORD
+
+cdef int DATA_ROOM = LAUNCH_WORD.data_room
+
 # A core takes a packet through the stages about this many times as fast as one of a GPU's threads. So it ends
 # such a batch first whatever the stages do, and needs no launch.
 cdef int SMALL_BATCH = 64
@@ -23,10 +27,13 @@ cdef class CoreRunner:
         """For stages with no state. A rival may be writing their tables in the GPU's memory."""
         return batch.count <= SMALL_BATCH and not self.claim.rival_count and self.source.is_on_host()
 
-    cdef int64_t run(self, int slot, int group, Batch* batch, bint resume) except -1 nogil:
+    cdef int64_t run(self, int slot, int group, Batch* batch, bint resume, int64_t data_room) except -1 nogil:
         """Returns how long it took."""
         cdef int64_t began = monotonic_ns()
+        cdef int own
         self.executor.first, self.executor.end = self.spans[group, 0], self.spans[group, 1]
+        for own in range(self.executor.first, self.executor.end):
+            self.executor.arguments[slot, own, DATA_ROOM] = data_room
         self.executor.launch(slot, batch, resume)
         self.packets += batch.count * (group == self.first_group)
         return monotonic_ns() - began

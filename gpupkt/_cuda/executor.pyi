@@ -12,6 +12,7 @@ from gpupkt._engine.batch import BatchStorage
 from gpupkt._engine.executor import Executor
 from gpupkt._engine.headroom import Headroom
 from gpupkt._engine.order import OrderedSource
+from gpupkt._engine.port import Source
 
 class CudaExecutor(Executor):
     core: CoreRunner | None
@@ -30,5 +31,5 @@ class CudaExecutor(Executor):
         updates: UpdateRing | None,
         staging_bytes: int,
     ) -> None: ...
-    def keep_order(self, order: BatchOrder, worker: int, batch_size: int) -> None: ...
+    def keep_order(self, order: BatchOrder, source: Source, worker: int, batch_size: int) -> None: ...
     def take_turns(self, source: OrderedSource, stages: list[list[int]]) -> None: ...

@@ -9,10 +9,11 @@ from gpupkt._cuda.core_runner cimport CoreRunner
 from gpupkt._cuda.launcher cimport Launcher, Timer
 from gpupkt._cuda.mbuf_prefetcher cimport MbufPrefetcher
 from gpupkt._cuda.update_ring cimport UpdateRing
-from gpupkt._engine.batch cimport Batch, has_times, time_of
+from gpupkt._engine.batch cimport TALLIES, Batch, Tally
 from gpupkt._engine.executor cimport Executor
 from gpupkt._engine.headroom cimport Headroom
 from gpupkt._engine.order cimport FIRST_STAGE, OrderedSource
+from gpupkt._engine.port cimport Source
 
 from gpupkt._packet.abi import LAUNCH_WORD, SAMPLED_WARPS
 from gpupkt._packet.access import LINE
@@ -22,6 +23,7 @@ cdef int BATCH = LAUNCH_WORD.batch, HORIZON = LAUNCH_WORD.horizon
 cdef int OPENING = LAUNCH_WORD.opening, READ_ONLY = LAUNCH_WORD.read_only
 cdef int STAGING_SIZE = LAUNCH_WORD.staging_size, SAMPLED = LAUNCH_WORD.sampled
 cdef int TURNS = LAUNCH_WORD.turns, NEXT_TURNS = LAUNCH_WORD.next_turns
+cdef int DATA_ROOM = LAUNCH_WORD.data_room, HOST_TALLIES = LAUNCH_WORD.host_tallies
 cdef int64_t LINE_BYTES = LINE, ONE_WARP_IN = SAMPLED_WARPS
 
 cdef enum:  # those whose stages are timed
@@ -35,6 +37,7 @@ cdef struct Progress:
     bint resume
     bint is_small  # so the core runs it, and no launch is made
     int64_t growths  # as its launch saw them
+    Tally* tallies  # where its last kernel leaves them, or NULL
 
 
 cdef class CudaExecutor(Executor):
@@ -56,6 +59,7 @@ cdef class CudaExecutor(Executor):
     cdef int64_t[::1] busy_until
     cdef BatchOrder order
     cdef public CoreRunner core  # or None
+    cdef Source source  # if it keeps order
     cdef OrderedSource shared  # its source, if other workers share that input; or None
     cdef int[:, ::1] turns  # by group: the stages whose turns it takes, and then -1
     cdef int worker, batch_size
@@ -74,8 +78,8 @@ cdef class CudaExecutor(Executor):
         self.kernels = np.array(kernels, np.uintp)
         self.busy_until = np.zeros(self.groups, np.int64)
 
-    def keep_order(self, BatchOrder order, int worker, int batch_size):
-        self.order, self.worker, self.batch_size = order, worker, batch_size
+    def keep_order(self, BatchOrder order, Source source, int worker, int batch_size):
+        self.order, self.source, self.worker, self.batch_size = order, source, worker, batch_size
 
     def take_turns(self, OrderedSource source, list stages):
         """For each group, `stages` has those whose turns it must hold for its launch."""
@@ -91,7 +95,7 @@ cdef class CudaExecutor(Executor):
         cdef bint is_small = self.order is None and self.core is not None and self.core.is_quicker(batch)
         if not (resume or is_small or self.prefetcher is None):
             described = self.prefetcher.describe(batch)
-        self.progress[slot] = Progress(self.first, self.first, described, resume, is_small, self.growths)
+        self.progress[slot] = Progress(self.first, self.first, described, resume, is_small, self.growths, NULL)
         return self.proceed(slot, batch)
 
     cdef bint is_for_core(self, int slot, int group) noexcept nogil:
@@ -102,9 +106,13 @@ cdef class CudaExecutor(Executor):
     cdef bint must_copy(self, int slot, int group) noexcept nogil:
         return self.headroom is not None and group == self.groups - 1 and self.headroom.unmoved[slot]
 
+    cdef int64_t data_room(self, int slot) noexcept nogil:
+        return self.headroom.data_room if self.headroom is not None and self.headroom.unmoved[slot] else 0
+
     cdef int proceed(self, int slot, Batch* batch) except -1 nogil:
         """Goes through the groups until the core would have to wait for a kernel."""
         cdef Progress* at = self.progress + slot
+        cdef int64_t busy
         cdef int group
         while at.launched < self.end:
             group = at.launched
@@ -113,7 +121,8 @@ cdef class CudaExecutor(Executor):
                     break
                 if self.must_copy(slot, group):
                     self.headroom.move(slot, batch)
-                self.note_time(group, batch, self.core.run(slot, group, batch, at.resume or group > 0), True)
+                busy = self.core.run(slot, group, batch, at.resume or group > 0, self.data_room(slot))
+                self.note_time(group, batch, busy, True)
                 at.timed += 1
             elif self.order is None:
                 self.launch_kernel(slot, group, batch)
@@ -135,7 +144,8 @@ cdef class CudaExecutor(Executor):
         arguments[SAMPLED] = self.launches % min(warps, ONE_WARP_IN) if is_sampled else -1
         # An odd number of lines apart, the copies do not collide in the caches.
         arguments[STAGING_SIZE] = ((self.staging_bytes // batch.count // LINE_BYTES - 1) | 1) * LINE_BYTES
-        arguments[READ_ONLY] = self.must_copy(slot, group)
+        arguments[READ_ONLY], arguments[DATA_ROOM] = self.must_copy(slot, group), self.data_room(slot)
+        self.progress[slot].tallies = <Tally*>arguments[HOST_TALLIES]
         arguments[DESCRIBED] = self.progress[slot].described
         arguments[UPDATED] = self.updated = updated
         return self.launcher.launch(
@@ -146,10 +156,7 @@ cdef class CudaExecutor(Executor):
     cdef int launch_in_order(self, int slot, int group, Batch* batch) except -1 nogil:
         """Streams may share a queue in the driver, so kernels go there in the order of their numbers."""
         cdef int64_t* arguments = &self.arguments[slot, group, 0]
-        cdef int64_t latest = INT64_MIN if has_times(batch) else batch.received_at
-        cdef int i
-        for i in range(batch.count if has_times(batch) else 0):
-            latest = max(latest, time_of(batch, i))
+        cdef int64_t latest = self.source.latest_time(batch)
         self.openings += group == 0
         arguments[OPENING] = self.openings
         with self.order.lock:
@@ -193,7 +200,16 @@ cdef class CudaExecutor(Executor):
         self.proceed(slot, batch)
         if self.order is not None and at.timed == self.end:
             self.order.latest[self.worker, slot] = INT64_MIN
+        if at.timed == self.end and self.data_room(slot):
+            self.headroom.take_sizes(slot, batch)
         return at.timed == self.end
+
+    cdef Tally* tallies(self, int slot, Batch* batch) noexcept nogil:
+        cdef Tally* tallies = self.progress[slot].tallies
+        cdef int i, counted = 0
+        for i in range(TALLIES if tallies else 0):
+            counted += tallies[i].packets
+        return tallies if counted == batch.count else NULL
 
     cdef void note_wait(self, bint waiting) noexcept nogil:
         if self.prefetcher is not None:

@@ -31,8 +31,18 @@ cdef struct Batch:
     bint stamped  # unless their source has filled that in, from a NIC's timestamps
     bint annotated  # the source has filled in `annotation`
     Annotation* annotation
-    int64_t time_shift  # to add to every `time`, if the source `lends_descriptors`
+    int64_t time_shift  # to add to every `time`, if the source lends its `descriptors`
 
+
+cdef struct Tally:  # some packets with one verdict
+    int32_t verdict
+    uint32_t packets
+    uint64_t bytes
+
+
+cdef enum:
+    TALLY_BITS = 5
+    TALLIES = 1 << TALLY_BITS  # as in _packet/abi.py
 
 cdef enum:
     LINK_ETHERNET = 1
@@ -41,6 +51,7 @@ cdef enum:
 
 cdef class BatchStorage:
     cdef Batch batch
+    cdef Batch own  # its arrays, whatever a source has pointed `batch` at
     cdef readonly int capacity
     cdef readonly object memory
     cdef object annotations

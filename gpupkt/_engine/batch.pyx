@@ -20,15 +20,16 @@ cdef class BatchStorage:
         self.batch.link_type = <uint16_t*>(self.batch.verdict + n)
         self.annotations = memory = Memory(n * sizeof(Annotation))  # apart, since no device reads them
         self.batch.annotation = <Annotation*>memory.base
+        self.own = self.batch
 
     def addresses(self):
-        """Where each array is, by its name."""
+        """Where each of its own arrays is, by its name."""
         return {
-            "handle": <size_t>self.batch.handle,
-            "data": <size_t>self.batch.data,
-            "length": <size_t>self.batch.length,
-            "wire_length": <size_t>self.batch.wire_length,
-            "time": <size_t>self.batch.time,
-            "link_type": <size_t>self.batch.link_type,
-            "verdict": <size_t>self.batch.verdict,
+            "handle": <size_t>self.own.handle,
+            "data": <size_t>self.own.data,
+            "length": <size_t>self.own.length,
+            "wire_length": <size_t>self.own.wire_length,
+            "time": <size_t>self.own.time,
+            "link_type": <size_t>self.own.link_type,
+            "verdict": <size_t>self.own.verdict,
         }

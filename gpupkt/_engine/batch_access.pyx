@@ -6,9 +6,13 @@ from libc.string cimport memcmp, memcpy, memset
 import numpy as np
 
 from gpupkt._engine.batch cimport Batch, BatchStorage, append
-from gpupkt._engine.headroom cimport CEILING, DATA_ROOM, FLOOR, MARGIN
+from gpupkt._engine.headroom cimport CEILING, FLOOR
 from gpupkt._engine.memory cimport Memory
 from gpupkt._engine.port cimport Source
+
+from gpupkt._packet import abi
+
+cdef size_t MARGIN = abi.MARGIN, DATA_ROOM = abi.DATA_ROOM
 
 
 cdef class BatchAccess:
@@ -115,7 +119,7 @@ cdef class BatchAccess:
         if row:
             if <size_t>self.whole.batch.data[i] + length <= row[CEILING * n + i]:
                 return True
-            size = MARGIN + max(length + MARGIN, <size_t>DATA_ROOM)
+            size = MARGIN + max(length + MARGIN, DATA_ROOM)
         elif self.source.on_gpu:  # it describes a batch as being all in one memory
             return False
         if block is None or self.used + size > block.size:

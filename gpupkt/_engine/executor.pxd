@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from gpupkt._engine.batch cimport Batch
+from gpupkt._engine.batch cimport Batch, Tally
 from gpupkt._engine.mbuf_reader cimport MbufReader
 
 
@@ -21,5 +21,6 @@ cdef class Executor:
     cdef bint starts_on_core(self) noexcept nogil
     cdef int launch(self, int slot, Batch* batch, bint resume) except -1 nogil
     cdef int finished(self, int slot, Batch* batch) except -1 nogil
+    cdef Tally* tallies(self, int slot, Batch* batch) noexcept nogil
     cdef void note_wait(self, bint waiting) noexcept nogil
     cdef int64_t* set_arguments(self, int slot, int group, Batch* batch, bint resume) noexcept nogil

@@ -48,6 +48,10 @@ cdef class Executor:
         """Whether the slot's verdicts are ready. Once it says so, it is not asked again."""
         return True
 
+    cdef Tally* tallies(self, int slot, Batch* batch) noexcept nogil:
+        """A finished batch's `TALLIES`, if the stages' device has counted it and it goes nowhere. Or NULL."""
+        return NULL
+
     cdef void note_wait(self, bint waiting) noexcept nogil:
         """Told whether the worker is waiting for a hook, such as the one that copies payloads."""
 

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 
+from gpupkt._engine.batch import BatchStorage
 from gpupkt._engine.hook import BatchHook
 from gpupkt._engine.memory import Memory
 from gpupkt._engine.port import Source
@@ -10,10 +11,10 @@ class Headroom(BatchHook):
     def __init__(
         self,
         source: Source,
+        batches: list[BatchStorage],
         rows: list[Memory],
-        capacity: int,
         resizes: bool,
-        untruncates: bool,
+        untruncated: int,
         clones: int,
         longest: int,
         register_memory: Callable[[Memory], None],

@@ -6,15 +6,17 @@ from libc.string cimport memcpy
 
 import numpy as np
 
+from gpupkt._engine.batch cimport BatchStorage
 from gpupkt._engine.memory cimport Memory
 from gpupkt._engine.port cimport Source
 
 from gpupkt._engine.memory import prefault
+from gpupkt._packet import abi
 
 ROW_COUNT = ROWS
 
 cdef size_t SLACK = 512  # in a GPU's memory for a packet, which it aligns
-cdef size_t LONGEST_UNTRUNCATED = 256 << 10
+cdef size_t MARGIN = abi.MARGIN
 
 
 cdef inline size_t whole_lines(size_t size) noexcept nogil:
@@ -25,8 +27,9 @@ cdef inline size_t whole_lines(size_t size) noexcept nogil:
 cdef class Headroom(BatchHook):
     """Packets that may be resized, or that are read-only, move to a block of the batch's own. Mbufs do not.
 
-    `rows` has a `Launch.headroom` for each slot. A packet has space for `clones` clones.
-    It can grow to `longest` bytes, if that is more than a default mbuf holds.
+    `batches` and `rows` have each slot's storage and `Launch.headroom`. A packet has space for `clones` clones.
+    It can grow to `longest` bytes, if that is more than a default mbuf holds, and to a wire length of up to
+    `untruncated`.
     `register_memory` is called with each block, so that the device can use it.
 
     If nothing reads the packets after a GPU's stages, `staging_bytes` is its memory for a batch. A batch
@@ -34,19 +37,20 @@ cdef class Headroom(BatchHook):
     """
 
     def __init__(
-        self, Source source, list rows, int capacity, bint resizes, bint untruncates, size_t clones,
+        self, Source source, list batches, list rows, bint resizes, size_t untruncated, size_t clones,
         size_t longest, register_memory, size_t staging_bytes,
     ):
-        self.grown, self.data_room = longest, max(longest + MARGIN, <size_t>DATA_ROOM)
-        self.source, self.capacity, self.clones = source, capacity, clones
-        self.register_memory, self.untruncates = register_memory, untruncates
-        self.resizes, self.staging_bytes, self.owned = resizes, staging_bytes, [rows]
-        self.moves = (resizes or source.read_only) and not source.mbufs
+        self.grown, self.data_room = longest, max(longest + MARGIN, abi.DATA_ROOM) * resizes
+        self.source, self.capacity, self.clones = source, batches[0].capacity, clones
+        self.resizes, self.staging_bytes, self.owned = resizes, staging_bytes, [batches, rows]
+        self.moves, self.margin = (resizes or source.read_only) and not source.mbufs, MARGIN * resizes
+        self.register_memory, self.untruncated = register_memory, untruncated * self.moves
+        self.own = np.array([<size_t>&(<BatchStorage>each).own for each in batches], np.uintp)
         self.rows = np.array([each.address for each in rows], np.uintp)
         self.blocks, self.sizes = np.zeros(len(rows), np.uintp), np.zeros(len(rows), np.uintp)
         self.unmoved = np.zeros(len(rows), np.uint8)
         for slot in range(len(rows) if source.live or not staging_bytes else 0):
-            self.enlarge(slot, capacity * (self.buffer_size(64) + self.clone_space(64)))
+            self.enlarge(slot, self.capacity * (self.buffer_size(64) + self.clone_space(64)))
 
     cdef int enlarge(self, int slot, size_t size) except -1:
         cdef Memory block = Memory(max(size, 2 * self.sizes[slot]))
@@ -61,36 +65,48 @@ cdef class Headroom(BatchHook):
         return max(length + MARGIN, self.data_room) if self.resizes else length
 
     cdef size_t buffer_size(self, size_t length) noexcept nogil:
-        return MARGIN * self.resizes + whole_lines(self.room_for(length)) if self.moves else 0
+        return self.margin + whole_lines(self.room_for(length)) if self.moves else 0
 
     cdef size_t clone_space(self, size_t length) noexcept nogil:
         return self.clones * whole_lines(max(length, self.grown) + 2 * MARGIN)
 
     cdef size_t longest(self, Batch* batch, int i) noexcept nogil:
-        if self.untruncates and self.moves and batch.wire_length[i] <= LONGEST_UNTRUNCATED:
+        if self.untruncated and batch.wire_length[i] <= self.untruncated:
             return max(batch.length[i], batch.wire_length[i])
         return batch.length[i]
 
     cdef int before_launch(self, int slot, Batch* batch) except -1 nogil:
-        if not (self.staging_bytes and self.leave(slot, batch)):
+        self.unmoved[slot] = self.staging_bytes and self.fits_gpu(batch)
+        if not self.unmoved[slot]:
             self.move(slot, batch)
         return True
 
-    cdef bint leave(self, int slot, Batch* batch) noexcept nogil:
-        """Gives each packet room around it that only its copy will have. False if one is too long."""
-        cdef size_t* row = <size_t*>self.rows[slot]
-        cdef const uint32_t* lengths = batch.wire_length if self.untruncates else batch.length
+    cdef bint fits_gpu(self, Batch* batch) noexcept nogil:
+        cdef const uint32_t* lengths = batch.wire_length if self.untruncated else batch.length
+        cdef size_t each = self.staging_bytes // batch.count
         cdef uint32_t most = 0
-        cdef int i, n = self.capacity
+        cdef int i
+        if self.source.descriptors is not None and self.buffer_size(self.source.longest) + SLACK <= each:
+            return True
         for i in range(batch.count):
             most = max(most, lengths[i], batch.length[i])
-        if (self.buffer_size(most) + SLACK) * batch.count > self.staging_bytes:
-            return False
-        for i in range(batch.count if self.resizes else 0):
-            row[FLOOR * n + i] = <size_t>batch.data[i] - MARGIN
-            row[CEILING * n + i] = <size_t>batch.data[i] + self.room_for(self.longest(batch, i))
-        self.unmoved[slot] = True
-        return True
+        return self.buffer_size(most) + SLACK <= each
+
+    cdef void take_descriptors(self, int slot, Batch* batch) noexcept nogil:
+        """Gives a batch its own copies of the lent arrays that will change."""
+        cdef Batch* own = <Batch*>self.own[slot]
+        cdef size_t count = batch.count
+        batch.data = <uint8_t**>memcpy(own.data, batch.data, 8 * count)
+        if self.resizes:
+            batch.wire_length = <uint32_t*>memcpy(own.wire_length, batch.wire_length, 4 * count)
+            memcpy(own.length, batch.length, 4 * count)
+            memcpy(own.link_type, batch.link_type, 2 * count)
+            self.take_sizes(slot, batch)
+
+    cdef void take_sizes(self, int slot, Batch* batch) noexcept nogil:
+        """Points a batch at its own lengths and link types, once they have been written."""
+        cdef Batch* own = <Batch*>self.own[slot]
+        batch.length, batch.link_type = own.length, own.link_type
 
     cdef int move(self, int slot, Batch* batch) except -1 nogil:
         self.unmoved[slot] = False
@@ -107,11 +123,11 @@ cdef class Headroom(BatchHook):
             with gil:
                 self.enlarge(slot, at)
         at = self.blocks[slot]
-        if self.moves and self.source.lends_descriptors:
-            batch.data = <uint8_t**>memcpy(row + MOVED * n, batch.data, batch.count * sizeof(size_t))
+        if self.moves and self.source.descriptors is not None:
+            self.take_descriptors(slot, batch)
         for i in range(batch.count):
             if self.moves:
-                start = at + MARGIN * self.resizes
+                start = at + self.margin
                 batch.data[i] = <uint8_t*>memcpy(<void*>start, batch.data[i], batch.length[i])
                 row[FLOOR * n + i], row[CEILING * n + i] = at, start + self.room_for(self.longest(batch, i))
                 at += self.buffer_size(self.longest(batch, i))

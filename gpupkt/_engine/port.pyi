@@ -1,3 +1,4 @@
+from gpupkt._engine.batch import BatchStorage
 from gpupkt._engine.memory import Memory
 
 FRAME_BITS: int
@@ -7,6 +8,7 @@ class Source:
     mbufs: bool
     on_gpu: bool
     read_only: bool
+    descriptors: BatchStorage | None
     fills_mbufs: bool
     lendable: int
     def lend_descriptors(self, batch_size: int) -> None: ...

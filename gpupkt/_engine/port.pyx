@@ -4,6 +4,10 @@ Methods run on a worker's thread without the GIL, and none may block for more th
 unless a disk makes it. One that fails takes the GIL and raises a gpupkt error, which ends the run.
 """
 
+from libc.stdint cimport INT64_MIN
+
+from gpupkt._engine.batch cimport has_times, time_of
+
 cdef extern from "<sched.h>" nogil:
     int sched_yield()
 
@@ -41,6 +45,14 @@ cdef class Source:
         """Whether the core can read all that it has lent. That may end, if it lends others' mbufs."""
         return not self.on_gpu
 
+    cdef int64_t latest_time(self, Batch* batch) noexcept nogil:
+        """One that no packet of a batch is past."""
+        cdef int64_t latest = INT64_MIN if has_times(batch) else batch.received_at
+        cdef int i
+        for i in range(batch.count if has_times(batch) else 0):
+            latest = max(latest, time_of(batch, i))
+        return latest
+
     cdef void measure(self, Batch* batch) noexcept nogil:
         """Fills in `length` from the mbufs."""
 
@@ -57,7 +69,7 @@ cdef class Source:
         return True
 
     def lend_descriptors(self, int batch_size):
-        """Lets it point a batch at arrays of its own, and set `time_shift`, rather than fill the batch in.
+        """Lets it point a batch into its `descriptors`, and set `time_shift`, rather than fill the batch in.
 
         Nothing will write to those, and no sink or log will read them. They must lie in its `regions`.
         """

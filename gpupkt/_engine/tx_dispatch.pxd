@@ -1,17 +1,9 @@
 from cpython.ref cimport PyObject
-from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.stdint cimport uint64_t
 
-from gpupkt._engine.batch cimport Batch, BatchStorage
+from gpupkt._engine.batch cimport TALLIES, Batch, BatchStorage, Tally
 from gpupkt._engine.drop_log cimport DropLogger
 from gpupkt._engine.port cimport Source
-
-cdef enum:
-    TALLY_BITS = 5
-
-cdef struct Tally:  # some packets with one verdict
-    int32_t verdict
-    uint32_t packets
-    uint64_t bytes
 
 
 cdef class TxDispatch:
@@ -22,7 +14,7 @@ cdef class TxDispatch:
     cdef int outputs
     cdef size_t[::1] queue_pointers  # to use them without the GIL
     cdef bint discards  # no output looks at its packets, as with `null:`
-    cdef Tally[1 << TALLY_BITS] tallies  # by their verdicts' hashes
+    cdef Tally[TALLIES] tallies  # by their verdicts' hashes
     cdef int[::1] starts
     cdef BatchStorage by_output
     cdef BatchStorage unsent
@@ -33,7 +25,9 @@ cdef class TxDispatch:
 
     cdef void count_inflight_as_aborted(self, Batch* batch, int code) noexcept nogil
     cdef int dispatch(self, Batch* batch, PyObject* hook) except -1 nogil
+    cdef int discard(self, Batch* batch, Tally* tallies) except -1 nogil
     cdef void tally(self, Batch* batch, bint discarding) noexcept nogil
+    cdef void count_all(self, Tally* tallies, bint discarding) noexcept nogil
     cdef void count(self, Tally* tally, bint discarding) noexcept nogil
     cdef void send_sorted(self, Batch* batch, PyObject* hook) noexcept nogil
     cdef void send_in_step(self, Batch* batch) noexcept nogil

@@ -1,12 +1,12 @@
 """Sorts a batch into TX queues by verdict, counts the verdicts, and releases its buffers."""
 
-from libc.stdint cimport int64_t, uint8_t, uint16_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
 import numpy as np
 
 from gpupkt._engine.atomic cimport fence
-from gpupkt._engine.batch cimport append, append_unsent, copy_annotation, sub_batch, total_length
+from gpupkt._engine.batch cimport TALLY_BITS, append, append_unsent, copy_annotation, sub_batch, total_length
 from gpupkt._engine.clock cimport monotonic_ns
 from gpupkt._engine.hook cimport BatchHook
 from gpupkt._engine.port cimport Sink
@@ -122,6 +122,17 @@ cdef class TxDispatch:
             self.source.release(unsent)
         return 0
 
+    cdef int discard(self, Batch* batch, Tally* tallies) except -1 nogil:
+        """As `dispatch`, for a batch that has been counted and that no output looks at."""
+        cdef Batch whole = batch[0]
+        batch.count = 0
+        self.version += 1
+        fence()
+        self.count_all(tallies, True)
+        fence()
+        self.version += 1
+        return self.source.release(&whole)
+
     cdef void tally(self, Batch* batch, bint discarding) noexcept nogil:
         """Counts a batch by verdict. No branch depends on a packet's, unless two verdicts share a hash."""
         cdef const int32_t* verdict = batch.verdict
@@ -136,7 +147,11 @@ cdef class TxDispatch:
                 tally.verdict = verdict[i]
             tally.packets += 1
             tally.bytes += length[i]
-        for i in range(1 << TALLY_BITS):
+        self.count_all(tallies, discarding)
+
+    cdef void count_all(self, Tally* tallies, bint discarding) noexcept nogil:
+        cdef int i
+        for i in range(TALLIES):
             if tallies[i].packets:
                 self.count(tallies + i, discarding)
 

@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 
 import numpy as np
 
-from gpupkt._engine.batch cimport Batch, BatchStorage
+from gpupkt._engine.batch cimport Batch, BatchStorage, Tally
 from gpupkt._engine.clock cimport sleep_ns, wall_ns
 from gpupkt._engine.executor cimport Executor
 from gpupkt._engine.hook cimport BatchHook
@@ -213,6 +213,9 @@ cdef class Worker:
             self.clock.enter(HELD)
 
     cdef int send(self, Batch* batch) except -1 nogil:
+        cdef Tally* tallies = self.executor.tallies(self.oldest, batch)
+        if tallies:
+            return self.tx_dispatch.discard(batch, tallies)
         if not self.sends_in_turn:
             return self.tx_dispatch.dispatch(batch, self.sending_hook())
         self.ordered.take_turn(SEND)

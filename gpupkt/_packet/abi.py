@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+CACHE_LINE = 64  # the host's
 WARP = 32
 BLOCK = 64  # threads, one a packet: small blocks spread a batch over many multiprocessors
 HEAD = 128  # bytes of each packet that are copied to shared memory
@@ -23,6 +24,12 @@ LOCK_BITS, LOCK_BYTES = 14, 64  # on the CPU
 SECTION_LOCKS = LOCK_BYTES * (1 + (1 << LOCK_BITS))
 
 NOTE_WORDS = 32  # for each traced packet; see extras.py
+
+# Around a packet that may be resized. As in a default mbuf, so that what works on a capture works on DPDK.
+MARGIN, DATA_ROOM = 128, 2048
+LONGEST_UNTRUNCATED = 256 << 10
+
+TALLIES, TALLY_BYTES = WARP, 16  # a batch's; see _compiler/gpu/tally.py
 
 MAX_UPDATES = 1024  # that can wait for a kernel
 
@@ -62,6 +69,11 @@ class Launch(NamedTuple):
     exits: int = 0  # the outputs that stages can send to at once
     back: int = 0  # the one that replies go to, or -1
     headroom: int = 0  # rows that say where packets can grow and be cloned; see _engine/headroom.pyx
+    data_room: int = (
+        0  # unless it is 0, those rows have no bounds: each packet has the least room that is due
+    )
+    untruncated: int = 0  # that room is for its whole wire length, up to this one
+    depth: int = 0  # CPU: a word for the furthest write past a first line; see _engine/kept_copies.pyx
     records: int = 0  # a row of the words that each packet has emitted, and then those words
     record_words: int = 0
     spill: int = 0  # the ring for the rows that are past those; see _tables/records/spill.pyx
@@ -78,6 +90,10 @@ class Launch(NamedTuple):
     staging_size: int = 0  # and how much of that each packet has
     discards: int = 0  # GPU: nothing reads the packets afterwards, so it writes none back
     read_only: int = 0  # GPU: and it must write only to its own copies of them
+    new_length: int = 0  # GPU: if it resizes those, the arrays that get each one's length
+    new_link_type: int = 0  # and link type
+    tallies: int = 0  # GPU: the table in which it counts verdicts, or 0,
+    host_tallies: int = 0  # and where that goes in the end
     sampled: int = -1  # the first of a GPU's warps that time their stages, or how many packets a core times
 
 

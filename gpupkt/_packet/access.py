@@ -141,15 +141,18 @@ def poke(pkt: Packet, offset: int, size: int, value: int) -> None:
     put(outermost(pkt), pkt._base + offset, size, value)
 
 
-def note_written(pkt: Packet, place: int, size: int) -> None:
+def note_written(pkt: Packet, offset: int, size: int) -> None:
     if on_gpu():
+        place = pkt._head + offset
         pkt._dirty_start, pkt._dirty_end = min(pkt._dirty_start, place), max(pkt._dirty_end, place + size)
+    else:
+        pkt._depth = max(pkt._depth, offset + size)
 
 
 def put(pkt: Packet, offset: int, size: int, value: int) -> None:
     pkt._line_end = pkt._snapshot = pkt._body_size = 0
     if offset < pkt._near:
-        note_written(pkt, pkt._head + offset, size)
+        note_written(pkt, offset, size)
     if offset + size <= pkt._near:
         store_head(pkt._head + offset, size, value)
     else:
@@ -163,7 +166,7 @@ def poke_word(pkt: Packet, offset: int, value: int) -> None:
         poke(pkt, offset, 4, swap_bytes(value, 4))
         poke(pkt, offset + 4, 4, swap_bytes(value >> 32, 4))
     elif likely(offset + 8 <= pkt._near):
-        note_written(pkt, pkt._head + offset, 8)
+        note_written(pkt, offset, 8)
         store_word(pkt._head + offset, value)
     else:
         put(pkt, offset, 4, swap_bytes(value, 4))

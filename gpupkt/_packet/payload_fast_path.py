@@ -49,9 +49,9 @@ def try_write(pkt: Packet, offset: int, size: int, value: int) -> bool:
         rest = (total & (1 << 48) - 1) % 0xFFFF
         if not likely(rest != 0):
             return False
-        note_written(pkt, pkt._sum_at, 2)
+        note_written(pkt, pkt._sum_at - pkt._head, 2)
         store_head(pkt._sum_at, 2, ~rest)
-    note_written(pkt, pkt._body + offset, size)
+    note_written(pkt, pkt._body - pkt._head + offset, size)
     if size == 8:
         store_word(pkt._body + offset, swap_bytes(value, 8))
     else:

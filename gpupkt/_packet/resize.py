@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from gpupkt._packet.abi import CACHE_LINE
 from gpupkt._packet.access import CHUNK, bring_near, inside, peek, poke, set_lengths
 from gpupkt._packet.checksums import add_up, add_up_long, adjust_ip, adjust_payload, payload_cover, replace
 from gpupkt._packet.extras import add_count, note_resize
 from gpupkt._packet.layers import ETHERNET, ICMP, ICMPV6, NONE, TCP, UDP, locate
 from gpupkt._packet.links import FIXED_LENGTH
-from gpupkt._packet.primitives import load_head, outermost, store, store_head
+from gpupkt._packet.primitives import load_head, on_gpu, outermost, store, store_head
 from gpupkt._packet.sums import fold
 from gpupkt._packet.verdict_codes import GROWN, NoRoom
 
@@ -141,6 +142,8 @@ def move_start(pkt: Packet, by: int) -> None:
     else:
         pkt._head, pkt._near = pkt._head + by, pkt._near - by
     pkt._data += by
+    if not on_gpu():  # later stages will not note their writes to its new first line
+        pkt._depth = max(pkt._depth - by, CACHE_LINE + 1)
     note_change(pkt, -by)
 
 

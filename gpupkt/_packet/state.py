@@ -27,6 +27,7 @@ class Fields:
     _layout: int
     _dirty_start: int  # on a GPU, the places in its copy between which stages wrote
     _dirty_end: int
+    _depth: int  # on a core, an offset that no write has gone past
     _tile: int  # the size of that copy while it is in shared memory, or 0
     _staging: int  # the GPU's memory for a copy of the whole packet, while that can still be made; or 0
     _staging_size: int

@@ -65,7 +65,7 @@ class Segment:
             self._tx_dispatch(config.source, config.batch_size, number, control)
             for number, config in enumerate(self.configs)
         ]
-        if discards and not (device.program.plan.resizes or device.program.calls):
+        if discards and not device.program.calls:
             for config, tx_dispatch in zip(self.configs, self.tx_dispatches, strict=True):
                 if not tx_dispatch.shows_order():
                     config.source.lend_descriptors(config.batch_size)

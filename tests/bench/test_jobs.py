@@ -5,7 +5,7 @@ import pytest
 import gpupkt
 from gpupkt._bench.matrix import Cell
 from gpupkt._bench.matrix_file import read_matrix
-from gpupkt._bench.workloads import payloads
+from gpupkt._bench.workloads import matching, payloads
 from tests.support import ROOT, need_module
 from tests.support.bench import measure, measured
 
@@ -35,6 +35,15 @@ def test_they_run_on_mbufs_too(dpdk, compiled_device, workload, send_cores):
     measured({"device": compiled_device}, workload=workload, payload=201, send_cores=send_cores)
 
 
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_search_of_streams_must_find_the_matches_across_packets(monkeypatch, compiled_device, cores):
+    axes = {"backend": "capture", "workload": "search", "payload": "imix", "receive_cores": cores}
+    settings = {"device": compiled_device, "capture_bytes": 20 << 20}
+    measured(settings, **axes)
+    monkeypatch.setattr(matching.Searching, "stream", False)
+    assert "hit counts differ" in measure(settings, **axes).reason
+
+
 @gpupkt.stage
 def idle(pkt):
     pass
@@ -62,6 +71,7 @@ def test_a_stage_that_does_nothing_fails_the_cell(monkeypatch, workload, stage, 
         ({"backend": "capture", "pps": 5}, "no sender"),
         ({"backend": "preloaded", "workload": "fft", "payload": 1024}, "packet workloads"),
         ({"backend": "capture", "workload": "nat", "send_cores": 0}, "mbufs that circle"),
+        ({"backend": "preloaded", "workload": "search"}, "streams that do not repeat"),
         ({"workload": "esp"}, "its backends are capture"),
         ({"backend": "capture", "device": "cuda:99"}, "cannot be used"),
     ],

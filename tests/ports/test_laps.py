@@ -1,14 +1,16 @@
 """Packets in memory are the same in every lap, and are copied only if they must be."""
 
 import contextlib
+import inspect
+import random
 
 import pytest
-from scapy.all import Ether, wrpcap
+from scapy.all import IP, UDP, Ether, wrpcap
 
 import gpupkt
 from gpupkt._ports.base import Use
 from gpupkt._ports.memory.replay import immutable_sets
-from tests.support import collect
+from tests.support import check_balance, collect
 from tests.support.capture_files import captured
 
 FLOWS = 60
@@ -98,3 +100,114 @@ def test_lent_descriptors_are_those_that_an_output_would_get(device, tmp_path, w
         rows.append(stage.seen.take().tolist())
     assert rows[0] == rows[1]
     assert [row[3] for row in rows[0]] == [*range(FLOWS)] * 9
+
+
+def capture_of(path, sizes):
+    frames = [
+        Ether() / IP(id=n) / UDP(sport=n) / random.Random(n).randbytes(size) for n, size in enumerate(sizes)
+    ]
+    wrpcap(str(path), frames)
+    return [bytes(frame) for frame in frames]
+
+
+def popping(pkt):
+    pkt.shrink(0, 100)
+
+
+def write_start(pkt):
+    pkt.set_u8(60, pkt.u8(60) + 1 & 255)
+
+
+def write_somewhere(pkt):
+    at = 64 + pkt.ip_id * 7
+    pkt.set_u64le(at, pkt.u64le(at) + 1)
+
+
+def cut_and_grow(pkt):
+    pkt.truncate(200)
+    pkt.grow(200, 50)
+
+
+def lower_ttl(pkt):
+    pkt.ttl -= 1
+
+
+def write_payload(pkt):
+    pkt.payload[300] ^= 1
+
+
+WRITERS = {
+    "a header": [lower_ttl],
+    "further each time": [write_somewhere],
+    "the payload": [write_payload],
+    "after a push": [lengthen, write_start],
+    "after a pop": [popping, write_start],
+    "the tail": [cut_and_grow],
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_nothing_that_a_stage_wrote_is_there_in_the_next_lap_to_null(compiled_device, tmp_path, name):
+    frames = capture_of(path := tmp_path / "in.pcap", [500 + n % 3 * 400 for n in range(FLOWS)])
+    seen = gpupkt.Records(["length", "sum"])
+
+    def look(pkt):
+        total = 0
+        for at in range(pkt.length):
+            total += pkt.u8(at) * (at + 1)
+        seen.emit(pkt, pkt.length, total)
+
+    stages = [gpupkt.stage(each) if inspect.isfunction(each) else each for each in (look, *WRITERS[name])]
+    pipeline = gpupkt.Pipeline(
+        f"{path}?preload&loop=5", stages, "null:", device=compiled_device, batch_size=7
+    )
+    assert pipeline.run().tx.packets == 5 * FLOWS
+    wanted = [(len(frame), sum(byte * place for place, byte in enumerate(frame, 1))) for frame in frames]
+    assert [tuple(row)[:2] for row in seen.take().tolist()] == wanted * 5
+
+
+def test_a_batch_stage_before_a_writer_does_not_change_the_next_lap(compiled_device):
+    firsts = []
+
+    @gpupkt.batch_stage
+    def add_one(batch):
+        firsts.extend(batch.data[:, 0].tolist())
+        batch.data[:, 0] += 1
+
+    stages = [add_one, gpupkt.stage(lower_ttl)]
+    gpupkt.Pipeline("gen:?flows=4&count=40", stages, "null:", device=compiled_device, batch_size=4).run()
+    assert firsts == firsts[:1] * 40
+
+
+@pytest.mark.parametrize("outputs", [3, 50], ids=["few verdicts", "more than a GPU's table holds"])
+@pytest.mark.parametrize("resizes", [False, True])
+@pytest.mark.parametrize("profile", [False, True])
+def test_null_counts_what_other_outputs_get(compiled_device, tmp_path, outputs, resizes, profile):
+    frames = capture_of(path := tmp_path / "in.pcap", [n * 37 % 1400 for n in range(1000)])
+
+    @gpupkt.stage
+    def choose(pkt):
+        if pkt.ip_id % 7 == 0:
+            return pkt.drop("seventh")
+        pkt.output = pkt.ip_id % outputs
+
+    @gpupkt.stage
+    def change(pkt):
+        if pkt.ip_id % 11 == 0:
+            return pkt.drop("eleventh")
+        if resizes:
+            pkt.count("room", pkt.headroom + pkt.tailroom)
+            pkt.grow(pkt.length, pkt.ip_id % 5)
+
+    source, nulls = f"{path}?preload&loop=7", [f"null:{n}" for n in range(outputs)]
+    options = {"device": compiled_device, "batch_size": 333, "profile": profile}
+    report = check_balance(gpupkt.Pipeline(source, [choose, change], nulls, **options).run())
+    sent = [(n % outputs, len(frame) + n % 5 * resizes) for n, frame in enumerate(frames) if n % 7 and n % 11]
+    assert [(each.packets, each.bytes) for each in report.outputs] == [
+        (7 * len(sizes := [size for to, size in sent if to == output]), 7 * sum(sizes))
+        for output in range(outputs)
+    ]
+    assert report.drops == {"seventh": 7 * 143, "eleventh": 7 * 78}
+    assert report.rx.bytes == 7 * sum(map(len, frames))
+    room = sum(128 + 2048 - len(frame) for n, frame in enumerate(frames) if n % 7 and n % 11)
+    assert report.stages[1].counters.get("room", 0) == 7 * room * resizes

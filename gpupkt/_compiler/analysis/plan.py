@@ -80,3 +80,4 @@ class Plan(NamedTuple):
     moves_addresses: bool = False  # it may write an IP address, as any write to raw bytes may
     moves_macs: bool = False
     first_writer: int = 0  # no stage before this one changes a packet
+    whole_writers: tuple[int, ...] = ()  # the stages that may both walk packets and write to them

@@ -119,6 +119,10 @@ def make_gpu_intrinsics(target: Target) -> dict[str, Any]:
         text = "atom.relaxed.gpu.global.exch.b64 $0, [$1], $2;"
         return INT(INT, INT), value(lambda builder, *args: ptx(builder, I64, text, "=l,l,l,~{memory}", *args))
 
+    def set_if_zero(typing: Any, address: Any, number: Any) -> Any:
+        text = "atom.relaxed.gpu.global.cas.b64 $0, [$1], 0, $2;"
+        return INT(INT, INT), value(lambda builder, *args: ptx(builder, I64, text, "=l,l,l,~{memory}", *args))
+
     def nth_lane(typing: Any, lanes: Any, rank: Any) -> Any:
         return INT(INT, INT), instruction("{ .reg .s32 n; add.s32 n, $2, 1; fns.b32 $0, $1, 0, n; }")
 
@@ -209,5 +213,5 @@ def make_gpu_intrinsics(target: Target) -> dict[str, Any]:
     typers: list[Any] = [thread_index, block_index, clock_ns, float_bits, multiply_bits, half_bits]
     typers += [sync_warp, sync_lanes, active_lanes, bit_count, nth_lane, shuffle, shuffle_among]
     typers += [load_chunk, store_chunk, store_tile, acquire, read_host, publish, exchange, set_low_bit]
-    typers += [ballot, sleep, load_relaxed, swap, lanes_with, cycles, tile_address]
+    typers += [ballot, sleep, load_relaxed, swap, set_if_zero, lanes_with, cycles, tile_address]
     return {typer.__name__: target.extending.intrinsic(typer) for typer in typers}

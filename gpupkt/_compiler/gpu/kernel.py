@@ -36,8 +36,9 @@ from gpupkt._compiler.gpu.readiness import is_refused, vote
 from gpupkt._compiler.gpu.stage_times import add_time, begin
 from gpupkt._compiler.gpu.staging import copy_bytes, write_back_copies
 from gpupkt._compiler.gpu.table_updates import apply_updates
+from gpupkt._compiler.gpu.tally import tally
 from gpupkt._packet import Packet
-from gpupkt._packet.abi import BLOCK, HEAD, SAMPLED_WARPS, TILE, WARP, Launch
+from gpupkt._packet.abi import BLOCK, CACHE_LINE, HEAD, SAMPLED_WARPS, TILE, WARP, Launch
 from gpupkt._packet.access import CHUNK, stage_whole
 from gpupkt._packet.layers import ETHERNET
 from gpupkt._packet.primitives import load, load_line, new_packet, store
@@ -46,7 +47,6 @@ from gpupkt._packet.verdict_codes import COUNTER_WORDS, KERNEL_CYCLES, SHARED, S
 
 CHUNKS = HEAD // CHUNK
 OWNERS = WARP // CHUNKS  # packets that a warp serves in one turn
-CACHE_LINE = 64
 ADDRESS = (1 << 48) - 1
 DIGESTED = 8  # bytes of a stream's payload that its last stage reads
 CLEAN = 1 << 62  # past every place that a stage can write
@@ -163,6 +163,19 @@ def keep_payload(pkt: Packet, launch: Launch, i: int) -> None:
     store(launch.sources + 8 * i, 8, copy + start)
 
 
+def close_described(pkt: Packet, launch: Launch, i: int, opened: bool, verdict: int) -> None:
+    """Gives the core what it needs of packets that go no further. The whole warp calls this."""
+    present, is_resized = i < launch.packets, launch.read_only != 0 and launch.data_room != 0
+    if present and not opened and (is_resized or launch.tallies):
+        open_described(pkt, launch, i)
+    if present and is_resized:
+        store(launch.new_length + 4 * i, 4, pkt._length)
+        store(launch.new_link_type + 2 * i, 2, pkt._link_type)
+    if launch.tallies and i & -WARP < launch.packets:
+        warps = (launch.packets + WARP - 1) // WARP
+        tally(launch.tallies, launch.host_tallies, warps, present, verdict, pkt._length)
+
+
 def make_unstaged(step: Step) -> Step:
     """For a stream's last stage. Its payloads have their own copy, and would cross PCIe twice."""
 
@@ -178,6 +191,7 @@ def make_kernel(steps: Step, group: Group, stages: range) -> Callable[[Launch], 
     unread, updated, sections = group.unread, group.updated, len(group.sections)
     votes = group.keeps_order and group.layout is not None
     may_be_read_only = writes and group.layout is None
+    may_be_discarded = group.layout is None and not group.reorder_keys
     resizes = group.resizes
     is_fused, kernel_cycles = len(stages) > 1, 8 * (stages.start * COUNTER_WORDS + KERNEL_CYCLES)
 
@@ -222,6 +236,8 @@ def make_kernel(steps: Step, group: Group, stages: range) -> Callable[[Launch], 
             write_changes(pkt)
         if output >= 0:
             store(launch.verdict + 4 * i, 4, verdict)
+        if may_be_discarded and launch.discards:
+            close_described(pkt, launch, i, output >= 0, verdict if output >= 0 else output)
         if is_fused:
             sync_warp()
         if pkt._sampled:

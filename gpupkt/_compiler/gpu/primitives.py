@@ -60,6 +60,11 @@ def swap(address: int, value: int) -> int:
     raise NotImplementedError
 
 
+def set_if_zero(address: int, value: int) -> int:
+    """As `swap`, but it leaves a word that is not 0."""
+    raise NotImplementedError
+
+
 def nth_lane(lanes: int, rank: int) -> int:
     raise NotImplementedError
 

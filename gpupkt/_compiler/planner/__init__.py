@@ -75,7 +75,7 @@ def make_plan(effects: Effects, ordered: Sequence[bool], positions: Sequence[Pos
             )
     flags = {flag: flag in trace.flags for flag in PACKET_FLAGS + ADDRESS_FLAGS}
     return Plan(tuple(stages), tuple(section for section, _ in sections), tuple(uses), **flags)._replace(
-        first_writer=0 if trace.escaped else trace.first_writer
+        first_writer=0 if trace.escaped else trace.first_writer, whole_writers=trace.whole_writers
     )
 
 
@@ -85,10 +85,13 @@ def _interpret(effects: Effects, positions: Sequence[Position], folds: bool) -> 
     trace, arriving = interpreter.trace, {0: [interpreter.trace.state]}
     for index, position in enumerate(positions):
         trace.state = merge(arriving.pop(index), symbol())
+        earlier, trace.flags = trace.flags, set()
         if position.is_called:
             packets.hand_to_python(trace, effects.names.values)
         else:
             interpreter.run_stage(index, effects.roots[index])
+        trace.whole_writers += (index,) * ({"writes_packets", "walks_packets"} <= trace.flags)
+        trace.flags |= earlier
         trace.first_writer += "writes_packets" not in trace.flags
         for skips in position.exits:
             arriving.setdefault(index + 1 + skips, []).append(trace.state.copy())

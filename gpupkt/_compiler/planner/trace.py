@@ -91,6 +91,7 @@ class Trace:
     choices: set[Value] = field(default_factory=set)  # the objects that variables have held
     flags: set[str] = field(default_factory=set)  # of PACKET_FLAGS and ADDRESS_FLAGS
     first_writer: int = 0
+    whole_writers: tuple[int, ...] = ()
     loops: int = 0  # that it is inside
     opaque: dict[int, Blame] = field(default_factory=dict)  # by stage: what cannot be followed
     escaped: bool = False

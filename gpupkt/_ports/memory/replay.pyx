@@ -3,6 +3,8 @@
 from libc.stdint cimport INT64_MAX, UINT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
+import numpy as np
+
 from gpupkt._engine.batch cimport Annotation, Batch, BatchStorage, shifted
 from gpupkt._engine.clock cimport wall_ns
 from gpupkt._engine.memory cimport Arena, Memory
@@ -33,7 +35,7 @@ cdef class ReplaySource(Source):
     cdef readonly object packets
     cdef Memory memory
     cdef Arena arena  # None if zero-copy
-    cdef BatchStorage descriptors  # if it lends them: of the first pass, and of one batch after that
+    cdef const int64_t[::1] latest_so_far  # for each of its `descriptors`
     cdef const uint64_t[::1] offset, marks
     cdef const uint32_t[::1] length, wire_length
     cdef const uint16_t[::1] link_type
@@ -72,12 +74,15 @@ cdef class ReplaySource(Source):
             self.arena = Arena(max(wanted, 2 * (int(packets.length.max()) + 128)))
 
     def lend_descriptors(self, int batch_size):
+        """They are those of the first pass, and of one batch after that."""
         cdef uint64_t size = len(self.packets) + batch_size
         size = size if self.endless else min(size, self.count)
         if self.arena is None and 0 < size < MOST_LENT:
-            self.descriptors, self.lends_descriptors, self.marked = BatchStorage(size), True, True
-            self.annotation = NULL
+            self.descriptors, self.marked, self.annotation = BatchStorage(size), True, NULL
             self.fill(&self.descriptors.batch, size, 0)
+            self.repeats = self.endless or self.count > size
+            self.longest = max(self.packets.length.max(), self.packets.wire_length.max())
+            self.latest_so_far = np.maximum.accumulate(<int64_t[:size]>self.descriptors.batch.time)
             self.index, self.shift, self.pause.due = 0, 0, False
 
     cdef int receive(self, Batch* batch, int limit) except -1 nogil:
@@ -89,7 +94,7 @@ cdef class ReplaySource(Source):
             if is_pausing(&self.pause, self.done - self.released):
                 return 0
             limit = min(limit, self.offset.shape[0] - self.index)
-        if self.lends_descriptors:
+        if self.descriptors is not None:
             self.lend(batch, limit)
         else:
             limit = self.fill(batch, limit, self.shift if self.timed else wall_ns())
@@ -108,6 +113,12 @@ cdef class ReplaySource(Source):
         if passes:
             elapsed = INT64_MAX if self.period > INT64_MAX // passes else self.period * passes
             self.shift, self.pause.due = shifted(self.shift, elapsed), True
+
+    cdef int64_t latest_time(self, Batch* batch) noexcept nogil:
+        if self.descriptors is None:
+            return Source.latest_time(self, batch)
+        cdef Py_ssize_t last = batch.time - self.descriptors.batch.time + batch.count - 1
+        return shifted(self.latest_so_far[last], batch.time_shift)
 
     cdef int fill(self, Batch* batch, int limit, int64_t shift) noexcept nogil:
         """Returns how many it has described. `shift` is the time of packets that have none."""
@@ -206,7 +217,7 @@ cdef class ReplaySource(Source):
         return self.packets.files, marks
 
     def regions(self):
-        lent = [self.descriptors.memory.region] if self.lends_descriptors else []
+        lent = [] if self.descriptors is None else [self.descriptors.memory.region]
         return [(self.memory if self.arena is None else self.arena).region, *lent]
 
     def progress(self):

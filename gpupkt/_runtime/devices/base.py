@@ -14,12 +14,13 @@ from gpupkt._compiler.reorder_keys import VALUES
 from gpupkt._engine.batch import BatchStorage
 from gpupkt._engine.executor import Executor
 from gpupkt._engine.headroom import ROW_COUNT, Headroom
+from gpupkt._engine.hook import BatchHook
 from gpupkt._engine.mbuf_reader import MbufReader
 from gpupkt._engine.memory import Memory, prefault
 from gpupkt._engine.port import Source
 from gpupkt._engine.run_control import RunControl
 from gpupkt._engine.turnstile import Claim, Turnstile
-from gpupkt._packet.abi import KEPT_ROW, LAUNCH_WORD, NOTE_WORDS, Launch, MbufLayout
+from gpupkt._packet.abi import KEPT_ROW, LAUNCH_WORD, LONGEST_UNTRUNCATED, NOTE_WORDS, Launch, MbufLayout
 from gpupkt._packet.extras import RING_START, RING_WORDS
 from gpupkt._packet.verdict_codes import COUNTER_WORDS
 from gpupkt._stages.stage import Stage
@@ -65,6 +66,8 @@ class Slots:
         row, self._record_words = 8 * config.batch_size, program.record_words
         has_headroom = program.plan.resizes or program.plan.copies or config.source.read_only
         self.headroom = [Memory(row * ROW_COUNT) for _ in self.batches if has_headroom]
+        self.untruncated = LONGEST_UNTRUNCATED * program.plan.untruncates
+        self.depth = np.zeros(1, np.int64)
         self.record_buffers = [
             Memory(row * (1 + program.record_words)) for _ in self.batches if program.records
         ]
@@ -103,6 +106,8 @@ class Slots:
                 back=config.back,
                 numbers=self.numbers[slot].address if self.numbers else 0,
                 headroom=self.headroom[slot].address if self.headroom else 0,
+                untruncated=self.untruncated,
+                depth=self.depth.ctypes.data if self.headroom and config.source.descriptors else 0,
                 records=self.record_buffers[slot].address if self.record_buffers else 0,
                 record_words=self._record_words,
                 spill=self.spill.address if self.spill else 0,
@@ -260,14 +265,17 @@ class ComputeDevice:
             for number, each in enumerate(slots)
         ]
 
-    def headroom(self, slots: Slots, stack: contextlib.ExitStack, staging_bytes: int = 0) -> Headroom | None:
+    def headroom(self, slots: Slots, stack: contextlib.ExitStack) -> BatchHook | None:
         """A worker's hook, if its packets need room or copies. It is called after `executors`."""
+        return self._headroom(slots, stack)
+
+    def _headroom(self, slots: Slots, stack: contextlib.ExitStack, staging_bytes: int = 0) -> Headroom | None:
         config, plan = slots.config, self.program.plan
         if not slots.headroom or (config.layout and not plan.copies):
             return None
         clones = config.outputs + 1 if plan.copies else 0
         return Headroom(
-            config.source, slots.headroom, config.batch_size, plan.resizes, plan.untruncates, clones,
+            config.source, slots.batches, slots.headroom, plan.resizes, slots.untruncated, clones,
             self.longest, self.memory_registrar(stack), staging_bytes,
         )  # fmt: skip
 

@@ -29,7 +29,16 @@ from gpupkt._engine.memory import Memory
 from gpupkt._engine.order import OrderedSource
 from gpupkt._engine.run_control import RunControl
 from gpupkt._engine.turnstile import Claim, Turnstile
-from gpupkt._packet.abi import BLOCK, LAUNCH_WORD, SHARED_BYTES, TURN_WORDS, WARP, MbufLayout
+from gpupkt._packet.abi import (
+    BLOCK,
+    LAUNCH_WORD,
+    SHARED_BYTES,
+    TALLIES,
+    TALLY_BYTES,
+    TURN_WORDS,
+    WARP,
+    MbufLayout,
+)
 from gpupkt._packet.access import LINE
 from gpupkt._runtime.devices import sections
 from gpupkt._runtime.devices.base import ComputeDevice, Slots, WorkerConfig
@@ -115,12 +124,12 @@ class CudaDevice(ComputeDevice):
         )
         return is_on_gpu and not plan.copies
 
-    def headroom(self, slots: Slots, stack: contextlib.ExitStack, staging_bytes: int = 0) -> Headroom | None:
+    def headroom(self, slots: Slots, stack: contextlib.ExitStack) -> Headroom | None:
         config = slots.config
         if not (config.discards and self.can_copy) or config.source.on_gpu:
-            return super().headroom(slots, stack)
+            return self._headroom(slots, stack)
         executor = self._executors[slots]
-        executor.headroom = super().headroom(slots, stack, executor.staging_bytes)
+        executor.headroom = self._headroom(slots, stack, executor.staging_bytes)
         return executor.headroom
 
     def new_claim(self) -> Claim:
@@ -261,7 +270,7 @@ class CudaDevice(ComputeDevice):
         group = program.groups.index(self._core_groups[0]) if has_core else -1
         order = BatchOrder(len(configs), self.slots, len(program.groups), self.claim, group, placement)
         for worker, (executor, config) in enumerate(zip(executors, configs, strict=True)):
-            executor.keep_order(order, worker, config.batch_size)
+            executor.keep_order(order, config.source, worker, config.batch_size)
             if isinstance(config.source, OrderedSource):
                 executor.take_turns(config.source, sections.turns_of(program))
 
@@ -292,7 +301,25 @@ class CudaDevice(ComputeDevice):
         arguments = slots.arguments(counters, len(self.program.groups))
         arguments[:, :, LAUNCH_WORD.updates] = self._updates.address if self._updates else 0
         arguments[:, -1, LAUNCH_WORD.discards] = config.discards
+        for own, storage in zip(arguments[:, -1], slots.batches, strict=True):
+            own[LAUNCH_WORD.new_length] = storage.addresses()["length"]
+            own[LAUNCH_WORD.new_link_type] = storage.addresses()["link_type"]
+        if config.source.descriptors and not (
+            self.defers or any(self.slow_paths) or self.program.plan.copies
+        ):
+            self._give_tallies(arguments[:, -1], stack)
         return arguments
+
+    def _give_tallies(self, launches: NDArray[np.int64], stack: contextlib.ExitStack) -> None:
+        """Has these count their verdicts, which nothing may change afterwards."""
+        places = (TALLIES * TALLY_BYTES + LINE) * np.arange(len(launches) + 1)
+        on_host = Memory(int(places[-1]))
+        self._pin([on_host], stack)
+        tables = self.gpu.allocate(on_host.size)
+        stack.callback(self.gpu.free, tables)
+        self.gpu.upload(tables, *on_host.region)
+        launches[:, LAUNCH_WORD.tallies] = tables + places[:-1]
+        launches[:, LAUNCH_WORD.host_tallies] = on_host.address + places[:-1]
 
     def _give_staging(
         self, config: WorkerConfig, arguments: NDArray[np.int64], stack: contextlib.ExitStack

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 from gpupkt._compiler import build
 from gpupkt._compiler.program import Program
 from gpupkt._compiler.symbols import descriptors
+from gpupkt._engine import kept_copies
 from gpupkt._engine.executor import CpuExecutor, Executor, Mutex, PythonExecutor
+from gpupkt._engine.hook import BatchHook
 from gpupkt._engine.memory import Memory, prefault
 from gpupkt._engine.order import OrderedSource
 from gpupkt._packet.abi import LAUNCH_WORD, SECTION_LOCKS, Launch, MbufLayout
@@ -128,6 +130,16 @@ class CpuDevice(HostDevice):
 
     def point_at_tables(self) -> None:
         self._code.point_at_tables()
+
+    @property
+    def can_copy(self) -> bool:
+        return not (self.program.calls or self.program.plan.copies)
+
+    def headroom(self, slots: Slots, stack: contextlib.ExitStack) -> BatchHook | None:
+        headroom = self._headroom(slots, stack)
+        if not headroom or self.program.plan.whole_writers:
+            return headroom
+        return kept_copies.hook_for(headroom, slots.depth)
 
     def make_executors(self, slots: list[Slots], stack: contextlib.ExitStack) -> list[Executor]:
         return self._code.executors(slots, self.counters, stack)
