@@ -202,6 +202,16 @@ def bring_near(pkt: Packet, end: int) -> None:
             stage_whole(whole)
 
 
+def bring_tail(pkt: Packet, count: int) -> None:
+    """Has a GPU read a packet's last bytes now, so that `span` will not wait for them while others do."""
+    if on_gpu() and pkt._staging != 0 and pkt._chain == 0 and not pkt._is_inner and pkt._near < pkt._length:
+        start = max(pkt._length - count, pkt._near)
+        if pkt._length - start + LINE + CHUNK <= pkt._staging_size:
+            target = pkt._staging + (pkt._data + start) % LINE
+            copy_packet(0, 0, pkt._data + start, pkt._length - start, target)
+            pkt._line, pkt._line_start, pkt._line_end = target - start, start, pkt._length
+
+
 def stage_whole(pkt: Packet) -> None:
     """Gives a GPU's thread a copy of its first buffer, with any room around it, if that fits."""
     size = min(segment_size(pkt._chain, pkt._layout), pkt._length) if pkt._chain else pkt._length

@@ -175,6 +175,11 @@ def prefetch(address: int) -> None:
     """Asks for a cache line that will be needed soon."""
 
 
+def unchecked(row: Any) -> Any:
+    """A table's row, whose indexes compiled code then trusts."""
+    return row
+
+
 def likely(condition: bool) -> bool:
     """As the whole test of an `if`, has the CPU's code laid out for when it is true."""
     return condition

@@ -68,14 +68,16 @@ def install(target: Target) -> Callable[[Any, int, TableUse], TableConstant]:
             return self.table
 
     class TableType(types.IterableType):  # type: ignore[misc]
-        def __init__(self, entry: Any, ndim: int, writable: bool, keyed: bool, updates: Updates) -> None:
+        def __init__(
+            self, entry: Any, ndim: int, writable: bool, keyed: bool, updates: Updates, checked: bool = True
+        ) -> None:
             self.entry, self.ndim, self.writable = entry, ndim, writable
-            self.keyed, self.updates = keyed, updates
+            self.keyed, self.updates, self.checked = keyed, updates, checked
             super().__init__(f"{'' if writable else 'read-only '}{ndim}-D table of {entry}")
 
         @property
         def key(self) -> Any:
-            return self.name, self.keyed, self.updates
+            return self.name, self.keyed, self.updates, self.checked
 
         @property
         def mangling_args(self) -> Any:
@@ -111,7 +113,7 @@ def install(target: Target) -> Callable[[Any, int, TableUse], TableConstant]:
         """Where an entry or a row starts."""
         start, *shape = cgutils.unpack_tuple(builder, table, 3)
         parts = [index] if index.type == I64 else cgutils.unpack_tuple(builder, index)
-        for part, size in zip(parts, shape if checked else (), strict=False):
+        for part, size in zip(parts, shape if checked and kind.checked else (), strict=False):
             fault_if(builder, builder.icmp_unsigned(">=", part, size), OUT_OF_BOUNDS)
         flat = builder.mul(parts[0], shape[1]) if kind.ndim == 2 else parts[0]
         flat = builder.add(flat, parts[1]) if len(parts) == 2 else flat
@@ -224,6 +226,11 @@ def install(target: Target) -> Callable[[Any, int, TableUse], TableConstant]:
 
         return types.void(table, index_type(table, index, True), INT), generate
 
+    def unchecked(typing: Any, row: Any) -> Any:
+        result = TableType(row.entry, 1, row.writable, row.keyed, row.updates, checked=False)
+        return result(row), lambda context, builder, signature, args: args[0]
+
+    target.intrinsics["unchecked"] = extending.intrinsic(unchecked)
     acquire, release, load, store = map(extending.intrinsic, (read_afresh, write_last, read_word, write_word))
     get_item, put_item, shape, prefetch = map(extending.intrinsic, (get, put, dimensions, ask_for))
 

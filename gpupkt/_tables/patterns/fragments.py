@@ -38,6 +38,7 @@ from gpupkt._tables.patterns.pieces import (
     is_kind,
     mark_kind,
     neighbours,
+    opened,
     overlaps,
     touch,
 )
@@ -50,12 +51,13 @@ HAS_HEADER, HAS_FIRST, HAS_LAST, IS_TCP = 3, 4, 8, 16  # of KNOWN; the first has
 
 
 def join_fragment(
-    pkt: Packet, flow: Flow, base: int, own: int, state: int, drops: int, automaton: Table, found: Found
+    pkt: Packet, given: Flow, base: int, own: int, state: int, drops: int, automaton: Table, found: Found
 ) -> tuple[int, bool]:
     """`own` and `state` are of its scan. Returns its lowest match, and whether it hands on a TCP segment.
 
     The planner knows this function, and does not look into it.
     """
+    flow = opened(given)
     enter(pkt, flow)
     row, first = flow.row, pkt.fragment_offset
     scanned = extent(pkt)[0]

@@ -9,10 +9,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from gpupkt._packet import Packet
-from gpupkt._packet.primitives import out_of_line
+from gpupkt._packet.primitives import out_of_line, unchecked
 from gpupkt._tables.patterns.dfa import EDGE, UNKNOWN
 
-SLOTS = 128
+SLOTS, GROUP = 128, 16
 # A row starts with these: the slots ever used, a count of uses, the range that has the slots of the flow
 # whose turn it is, and the slot of BYTES that was last read.
 USED, CLOCK, LOW, HIGH, HINT = range(5)
@@ -43,24 +43,54 @@ class Flow(NamedTuple):
     reach: int  # the bytes in a ring: a power of two
 
 
-def enter(pkt: Packet, flow: Flow) -> int:
-    """Expires the flow's idle slots, and finds the rest. Returns the end of its latest piece, or 0."""
-    row, key = flow.row, flow.key
-    low, high, latest, end = SLOTS, 0, 0, 0
-    for slot in range(row[USED]):
-        if row[KEY + slot] == key:
-            for word in AGE, FIRST, END, VALUE, KIND:  # so that the cache misses overlap
-                row.prefetch(word + slot)
-            row.prefetch(tail(flow, slot).at)
-            if is_idle(flow, slot):
-                give_up(pkt, flow, slot, "pieces_expired")
-                continue
-            low, high = min(low, slot), slot + 1
-            age = row[AGE + slot] if row[KIND + slot] & KINDS == PIECE else 0
-            if age >= latest:
-                latest, end = age, row[END + slot]
+def opened(flow: Flow) -> Flow:
+    """The same, for the code that joins packets. Its slots and its places in rings are always in the row."""
+    return Flow(unchecked(flow.row), flow.key, flow.source, flow.now, flow.timeout, flow.reach)
+
+
+def slots_with(row: Any, key: int, first: int) -> int:
+    """A bit for each of `GROUP` slots that has the key. No read waits for another, as in a plain search."""
+    found = 0
+    for k in range(GROUP):
+        found |= int(row[KEY + first + k] == key) << k
+    return found
+
+
+def enter(pkt: Packet, flow: Flow) -> tuple[int, int]:
+    """Expires the flow's idle slots, and finds the rest.
+
+    Returns the end of its latest piece, or 0; and that piece if no slot ends later, or else -1.
+    """
+    row, used, found = flow.row, flow.row[USED], slots_with(flow.row, flow.key, 0)
+    low, high, latest, end, piece, furthest, first = SLOTS, 0, 0, 0, -1, -1 << 63, 0
+    while True:
+        while not found and first + GROUP < used:
+            first += GROUP
+            found = slots_with(row, flow.key, first)
+        slot = first + lowest_bit(found)
+        found &= found - 1
+        if slot >= first + GROUP or slot >= used:
+            break
+        for word in FIRST, VALUE, tail(flow, slot).at - slot:
+            row.prefetch(word + slot)
+        age, kind, own_end = row[AGE + slot], row[KIND + slot], row[END + slot]
+        if is_idle(flow, slot):
+            give_up(pkt, flow, slot, "pieces_expired")
+            continue
+        low, high, furthest = min(low, slot), slot + 1, max(furthest, own_end)
+        age = age if kind & KINDS == PIECE else 0
+        if age >= latest:
+            latest, end, piece = age, own_end, slot
     row[LOW], row[HIGH] = low, high
-    return end
+    return end, piece if latest and end == furthest else -1
+
+
+def lowest_bit(bits: int) -> int:
+    """Its number, or `GROUP` if there is none."""
+    below = (bits & -bits) - 1 & (1 << GROUP) - 1
+    below -= below >> 1 & 0x5555
+    below = (below & 0x3333) + (below >> 2 & 0x3333)
+    return (below + (below >> 4) & 0x0F0F) * 0x0101 >> 8 & 31
 
 
 def is_idle(flow: Flow, slot: int) -> bool:
@@ -119,9 +149,7 @@ def give_up(pkt: Packet, flow: Flow, slot: int, why: str) -> None:
 def add(pkt: Packet, flow: Flow, kind: int, first: int, end: int, value: int) -> int:
     """A new slot. There always is one, but it may have been any other."""
     out_of_line()
-    row, slot = flow.row, 0
-    while slot < row[USED] and row[KEY + slot] and not is_idle(flow, slot):
-        slot += 1
+    row, slot = flow.row, first_vacant(flow)
     if slot == SLOTS:
         slot = least_wanted(row)
         give_up(pkt, flow, slot, "pieces_evicted")
@@ -134,6 +162,18 @@ def add(pkt: Packet, flow: Flow, kind: int, first: int, end: int, value: int) ->
     return slot
 
 
+def first_vacant(flow: Flow) -> int:
+    """The first slot that is free, idle or yet unused; or else `SLOTS`."""
+    used: int = flow.row[USED]
+    for first in range(0, used, GROUP):
+        vacant = slots_with(flow.row, 0, first)
+        for k in range(GROUP):
+            vacant |= int(is_idle(flow, first + k)) << k
+        if vacant:
+            return min(first + lowest_bit(vacant), used)
+    return used
+
+
 def mark_kind(drops: int, is_across: bool) -> int:
     """A packet that was dropped will come again. Of the others, a whole resend finds its own matches anew."""
     return MARK if drops else MARK | MINOR if is_across else MARK | SPARE
@@ -141,27 +181,28 @@ def mark_kind(drops: int, is_across: bool) -> int:
 
 def least_wanted(row: Any) -> int:
     """The oldest of the least worth. A flow or a source that has most of the bucket gives its own."""
-    column, holder = KEY, majority(row, KEY)
-    if holder < 0:
-        column, holder = SOURCE, majority(row, SOURCE)
+    column, (held, holder) = KEY, majority(row, KEY)
+    if not held:
+        column, (held, holder) = SOURCE, majority(row, SOURCE)
     chosen, least = 0, 1 << 62
     for slot in range(SLOTS):
         worth = row[AGE + slot] - ((row[KIND + slot] & (MINOR | SPARE)) << 56)
-        if worth < least and (holder < 0 or row[column + slot] == row[column + holder]):
+        if (worth < least) & ((row[column + slot] == holder) | (not held)):
             chosen, least = slot, worth
     return chosen
 
 
-def majority(row: Any, column: int) -> int:
-    """A slot whose value over half of a column has, or -1: the vote of Boyer and Moore."""
+def majority(row: Any, column: int) -> tuple[bool, int]:
+    """Whether over half of a column has one value, and which: the vote of Boyer and Moore."""
     out_of_line()
     leader = lead = votes = 0
     for slot in range(SLOTS):
-        leader = slot if lead == 0 else leader
-        lead += 1 if row[column + slot] == row[column + leader] else -1
+        value = row[column + slot]
+        leader = value if lead == 0 else leader
+        lead += 1 if value == leader else -1
     for slot in range(SLOTS):
-        votes += row[column + slot] == row[column + leader]
-    return leader if 2 * votes > SLOTS else -1
+        votes += row[column + slot] == leader
+    return 2 * votes > SLOTS, leader
 
 
 class Ring(NamedTuple):
@@ -189,7 +230,7 @@ def get(flow: Flow, ring: Ring, at: int) -> int:
 def put(flow: Flow, ring: Ring, at: int, count: int, value: int) -> None:
     """Writes a little-endian number of some bytes, which must stay in one word."""
     word, mask = ring.at + ((at & ring.size - 1) >> 3), ~(-256 << 8 * (count - 1)) << 8 * (at & 7)
-    flow.row[word] = flow.row[word] & ~mask | value << 8 * (at & 7) & mask
+    flow.row[word] = value if count == 8 else flow.row[word] & ~mask | value << 8 * (at & 7) & mask
 
 
 def kept(flow: Flow, piece: int, at: int) -> int:

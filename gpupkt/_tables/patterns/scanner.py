@@ -7,6 +7,7 @@ import secrets
 import numpy as np
 
 from gpupkt._packet import Packet
+from gpupkt._packet.access import bring_tail
 from gpupkt._packet.primitives import signed
 from gpupkt._tables.flows.entries import zeros
 from gpupkt._tables.keys import fragment_header, vlans_of
@@ -106,6 +107,7 @@ class StreamScanner:
         else:
             return
         if segment.length or segment.flags & (SYN | FIN | RST):
+            bring_tail(pkt, self._settings[REACH])
             flow = self._flow(pkt, self._streams, segment.ports, STREAMS_IDLE)
             joined = join_segment(pkt, flow, segment, self._settings[DROPS], self._automaton, found)
             pkt.meta.match = lower(pkt.meta.match, joined)

@@ -12,6 +12,7 @@ from gpupkt._packet.extras import get_scratch
 from gpupkt._packet.payload import extent, overruns_link
 from gpupkt._tables.patterns import parts
 from gpupkt._tables.patterns.automaton import Found, exists, lower
+from gpupkt._tables.patterns.in_order import extend
 from gpupkt._tables.patterns.parts import HANDED, Part
 from gpupkt._tables.patterns.pieces import (
     CLOSED,
@@ -32,6 +33,7 @@ from gpupkt._tables.patterns.pieces import (
     is_kind,
     mark_kind,
     neighbours,
+    opened,
     overlaps,
     touch,
 )
@@ -67,15 +69,24 @@ def handed_segment(pkt: Packet) -> Segment:
 
 
 def join_segment(
-    pkt: Packet, flow: Flow, segment: Segment, drops: int, automaton: Table, found: Found
+    pkt: Packet, given: Flow, segment: Segment, drops: int, automaton: Table, found: Found
 ) -> int:
     """Returns the lowest index of a match that it completes across packets, or completed before.
 
     The planner knows this function, and does not look into it.
     """
-    row, flags, latest = flow.row, segment.flags, enter(pkt, flow)
+    flow = opened(given)
+    row, flags, (latest, front) = flow.row, segment.flags, enter(pkt, flow)
     first = latest + (segment.seq + (flags & SYN > 0) - latest + NEAR & 2 * NEAR - 1) - NEAR
     end = first + segment.length
+    part = Part(
+        first, end, HANDED if segment.offset == HANDED else segment.offset - first, segment.state, -1 << 62
+    )
+    is_plain = flags & (SYN | FIN | RST | CUT_OFF) == 0 and segment.state != 0 and segment.offset != HANDED
+    if is_plain and front >= 0 and first == latest and extend(pkt, flow, front, part, automaton):
+        if segment.lowest >= 0:
+            mark(pkt, flow, mark_kind(drops, False), first, end, segment.lowest)
+        return -1
     if flags & RST:
         for slot in range(row[LOW], row[HIGH]):
             if is_kind(flow, slot, PIECE):
@@ -87,10 +98,7 @@ def join_segment(
             forget(flow, -1)  # it is a new connection's
     resent, across = recall(flow, first, end, automaton), -1
     if segment.state:
-        shift = HANDED if segment.offset == HANDED else segment.offset - first
-        across, new, stop = join(
-            pkt, flow, Part(first, end, shift, segment.state, -1 << 62), automaton, found
-        )
+        across, new, stop = join(pkt, flow, part, automaton, found)
         if new < stop and max(segment.lowest, across) >= 0:
             mark(pkt, flow, mark_kind(drops, across >= 0), new, stop, lower(segment.lowest, across))
     if flags & (FIN | CUT_OFF):
