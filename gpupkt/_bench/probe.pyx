@@ -41,6 +41,7 @@ cdef class ProbeSink(Sink):
     cdef int64_t stride, due, lap_began
     cdef uint64_t random
     cdef int samples
+    cdef tuple filling, spare  # the arrays of the next three, with their pages in place
     cdef int64_t[:, ::1] facts
     cdef uint8_t[:, ::1] heads
     cdef uint8_t[::1] wholes
@@ -51,9 +52,15 @@ cdef class ProbeSink(Sink):
         self.tap.source, self.onward, self.circling, self.delivered = source, onward, circling, delivered
         self.mbufs = True  # or the engine would fetch every packet's bytes
         self.reasons = [] if onward is None else onward.reasons
-        self.facts = np.zeros((capacity, FACTS), np.int64)
-        self.heads = np.zeros((capacity, traffic.SHORTEST), np.uint8)
-        self.wholes = np.zeros(max(longest, WHOLE_BYTES), np.uint8)
+        self.filling, self.spare = [
+            (
+                np.full((capacity, FACTS), 0, np.int64),
+                np.full((capacity, traffic.SHORTEST), 0, np.uint8),
+                np.full(max(longest, WHOLE_BYTES), 0, np.uint8),
+            )
+            for _ in range(2)
+        ]
+        self.facts, self.heads, self.wholes = self.filling
         self.stride, self.random = 1, 0x9E3779B97F4A7C15
 
     cdef int send(self, Batch* batch, int first) except -1 nogil:
@@ -121,16 +128,19 @@ cdef class ProbeSink(Sink):
 
     def take(self, int64_t stride):
         """The samples since the last call. From now on, one packet in `stride` is a sample."""
+        cdef int64_t[:, ::1] next_facts = self.spare[0]
+        cdef uint8_t[:, ::1] next_heads = self.spare[1]
+        cdef uint8_t[::1] next_wholes = self.spare[2]
         with nogil:
-            self.guard.acquire()
-        try:
-            facts, heads = np.array(self.facts[:self.samples]), np.array(self.heads[:self.samples])
-            wholes = np.array(self.wholes[:self.used])
-            self.samples, self.used, self.stride = 0, 0, max(stride, 1)
-            if not self.lap_began:
-                self.due = self.packets + self.gap() - 1
-        finally:
-            self.guard.release()
+            self.guard.acquire()  # the worker waits meanwhile, which would show in its packets' latency
+        cdef int64_t samples = self.samples, used = self.used
+        self.facts, self.heads, self.wholes = next_facts, next_heads, next_wholes
+        self.samples, self.used, self.stride = 0, 0, max(stride, 1)
+        if not self.lap_began:
+            self.due = self.packets + self.gap() - 1
+        self.guard.release()
+        self.filling, self.spare = self.spare, self.filling
+        facts, heads, wholes = [each[:n].copy() for each, n in zip(self.spare, (samples, samples, used))]
         ordinals, lengths, latencies, places = facts.T
         kept = {i: wholes[places[i]:places[i] + lengths[i]] for i in np.flatnonzero(places >= 0).tolist()}
         return traffic.SampledPackets(ordinals, lengths, latencies, heads, kept)

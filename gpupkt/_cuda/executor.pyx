@@ -95,7 +95,9 @@ cdef class CudaExecutor(Executor):
         cdef bint is_small = self.order is None and self.core is not None and self.core.is_quicker(batch)
         if not (resume or is_small or self.prefetcher is None):
             described = self.prefetcher.describe(batch)
-        self.progress[slot] = Progress(self.first, self.first, described, resume, is_small, self.growths, NULL)
+        self.progress[slot] = Progress(
+            self.first, self.first, described, resume, is_small, self.growths, NULL
+        )
         return self.proceed(slot, batch)
 
     cdef bint is_for_core(self, int slot, int group) noexcept nogil:

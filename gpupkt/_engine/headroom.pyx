@@ -27,9 +27,9 @@ cdef inline size_t whole_lines(size_t size) noexcept nogil:
 cdef class Headroom(BatchHook):
     """Packets that may be resized, or that are read-only, move to a block of the batch's own. Mbufs do not.
 
-    `batches` and `rows` have each slot's storage and `Launch.headroom`. A packet has space for `clones` clones.
-    It can grow to `longest` bytes, if that is more than a default mbuf holds, and to a wire length of up to
-    `untruncated`.
+    `batches` and `rows` have each slot's storage and `Launch.headroom`. A packet has space for `clones`
+    clones. It can grow to `longest` bytes, if that is more than a default mbuf holds, and to a wire length of
+    up to `untruncated`.
     `register_memory` is called with each block, so that the device can use it.
 
     If nothing reads the packets after a GPU's stages, `staging_bytes` is its memory for a batch. A batch

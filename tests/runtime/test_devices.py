@@ -44,10 +44,11 @@ FOUR, ONE = "?cores=0,0,0,0", "?cores=0"
         ("gen:", DecrementTTL(), "cuda", "no known end"),
         (["half.pcap", "udp://127.0.0.1:9"], DecrementTTL(), "cuda", "no known end"),
         (f"half.pcap,half.pcap{ONE}", DecrementTTL(), "cuda", "would limit the cores"),
-        (f"half.pcap,half.pcap{FOUR}", Route(gpupkt.RouteTable()), "cpu", "than reading the capture"),
-        (f"half.pcap,half.pcap{FOUR}", CountFlows(), "cuda", "keys in parallel"),
-        (f"half.pcap,half.pcap{FOUR}", Match(["a"], stream=False), "cuda", "whole packets"),
-        (f"half.pcap,half.pcap{FOUR}", raw_loop, "cuda", "whole packets"),
+        (f"half.pcap,half.pcap{FOUR}", Match(["a"]), "cpu", "too small"),
+        (f"double.pcap{FOUR}", Route(gpupkt.RouteTable()), "cpu", "than reading the capture"),
+        (f"double.pcap{FOUR}", CountFlows(), "cuda", "keys in parallel"),
+        (f"double.pcap{FOUR}", Match(["a"], stream=False), "cuda", "whole packets"),
+        (f"double.pcap{FOUR}", raw_loop, "cuda", "whole packets"),
     ],
 )
 def test_auto_goes_by_the_job(in_tmp_path, monkeypatch, source, stage, device, why):
@@ -56,8 +57,9 @@ def test_auto_goes_by_the_job(in_tmp_path, monkeypatch, source, stage, device, w
 
     monkeypatch.setattr(devices, "CpuDevice", lambda why: stop("cpu", why))
     monkeypatch.setattr(devices, "_cuda", lambda name, ordinal, has_arrays, why: stop(name, why))
-    Path("half.pcap").write_bytes(pcap([bytes(600)] * 300))
-    os.truncate("half.pcap", SMALL_INPUT // 2)
+    for name, size in ("half.pcap", SMALL_INPUT // 2), ("double.pcap", SMALL_INPUT * 2):
+        Path(name).write_bytes(pcap([bytes(600)] * 300))
+        os.truncate(name, size)
     with pytest.raises(Chosen, match=f"'{device}', 'chosen because .*{why}"):
         gpupkt.Pipeline(source, [stage], "null:")
 

@@ -129,7 +129,7 @@ def await_batches() -> None:
         ahead = number - load_relaxed(finished)
         if ahead == 0:
             break
-        sleep(100 if ahead == 1 else 1000)
+        sleep(300 if ahead == 1 else 8000)  # so many threads wait here that their reads hold up the rest
     acquire(finished)
 
 
