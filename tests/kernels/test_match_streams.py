@@ -4,6 +4,7 @@ import itertools
 import random
 import re
 
+import numpy as np
 import pytest
 from scapy.layers.inet import TCP, UDP, fragment
 from scapy.layers.inet6 import IPv6ExtHdrDestOpt, IPv6ExtHdrFragment, fragment6
@@ -12,6 +13,7 @@ from scapy.layers.ppp import PPP, PPPoE
 
 import gpupkt
 from gpupkt import InputError, Patterns, Records
+from gpupkt._tables.patterns import pieces, segments
 from gpupkt.kernels import Match
 from tests.support import check_balance, through
 from tests.support.capture_files import SECOND, cut_capture, timed_capture, write_pcap
@@ -87,6 +89,43 @@ def test_expressions_equal_a_plain_reassemblers(device, assertions):
         sent = random_traffic(rng, 24, b"aaabbbc \n", overlaps=not assertions, fragmented=False)
         across += check(expressions, sent, device)
     assert across > 2
+
+
+def mostly_in_order(rng, count):
+    """One stream, in which some segments come before the two that they follow, and some come again."""
+    sent, seq = [], rng.choice([1, (1 << 32) - 900])
+    for _ in range(count):
+        data = bytes(rng.choices(b"abc abc", k=rng.choice([1, 3, 8, 13, 63, 64, 65, 200])))
+        sent.insert(len(sent) - 2 * (rng.random() < 0.1), segment(seq % (1 << 32), data))
+        sent += rng.choices(sent[-4:], k=int(rng.random() < 0.05))
+        seq += len(data)
+    return sent
+
+
+def test_streams_that_are_mostly_in_order_equal_a_plain_reassemblers(device):
+    literals = [b"abca", b"cccc", b"ab cab"]
+    assert sum(check(literals, mostly_in_order(rng, 25), device) for rng in trials(device, 4, 20)) > 0
+
+
+@pytest.mark.parametrize("expressions", [[b"abcab", b"a" * 9], [b"cab$", b"ab[ab]{2,4}c"], [b"a[bc ]+aa"]])
+def test_the_fast_path_leaves_what_the_other_would(monkeypatch, expressions):
+    def search(sent):
+        stage = Match(Patterns(expressions, regex=True), limit=128, reach=64)
+        return through([*map(bytes, sent)], [stage], "python")[1].stages[0].counters, stage.scanner._streams[
+            0
+        ]
+
+    def decline(*_):
+        return False
+
+    for rng in trials("python", 3, 0):
+        sent = mostly_in_order(rng, 120)
+        counters, bucket = search(sent)
+        with monkeypatch.context() as patch:
+            patch.setattr(segments, "extend", decline)
+            slowly, wanted = search(sent)
+        times = range(pieces.TIME, pieces.AGE)
+        assert counters == slowly and np.array_equal(np.delete(bucket, times), np.delete(wanted, times))
 
 
 def test_many_cores_give_one_workers_rows(compiled_device, share, tmp_path):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from gpupkt._compiler.analysis.effects import Effects
 from gpupkt._compiler.analysis.plan import Order, Plan, Section, StagePlan, TableUse
@@ -73,7 +74,7 @@ def make_plan(effects: Effects, ordered: Sequence[bool], positions: Sequence[Pos
                 if blame
                 else StagePlan("by key", stages[stage].tables)
             )
-    flags = {flag: flag in trace.flags for flag in PACKET_FLAGS + ADDRESS_FLAGS}
+    flags: dict[str, Any] = {flag: flag in trace.flags for flag in PACKET_FLAGS + ADDRESS_FLAGS}
     return Plan(tuple(stages), tuple(section for section, _ in sections), tuple(uses), **flags)._replace(
         first_writer=0 if trace.escaped else trace.first_writer, whole_writers=trace.whole_writers
     )
