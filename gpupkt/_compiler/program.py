@@ -80,10 +80,7 @@ class Program:
         )
         self.calls, self._has_outputs = self._called_groups(), has_outputs
         if any(map(self.passes_on, self.calls)):
-            first_writer = min(self.plan.first_writer, self.calls[0].start)
-            self.plan = self.plan._replace(
-                writes_packets=True, moves_addresses=True, first_writer=first_writer
-            )
+            self.plan = self.plan._replace(writes_packets=True, moves_addresses=True)
         self.effects.follow(self.plan)
         self._refuse_overlaps()
         self.core = self._core_stages(fused) if on_gpu else range(0)

@@ -128,6 +128,11 @@ def test_the_fast_path_leaves_what_the_other_would(monkeypatch, expressions):
         assert counters == slowly and np.array_equal(np.delete(bucket, times), np.delete(wanted, times))
 
 
+def test_a_match_at_the_end_of_a_short_segment_in_a_long_stream(device):
+    sent = [segment(1, b"." * 100), segment(101, b"..ca"), segment(105, b"b")]
+    assert Searched(sent, Patterns([b"cab$"], regex=True), device).rows == [(3, 0, -2)]
+
+
 def test_many_cores_give_one_workers_rows(compiled_device, share, tmp_path):
     rng = random.Random(1)
     sent = [

@@ -166,7 +166,8 @@ def test_nothing_that_a_stage_wrote_is_there_in_the_next_lap_to_null(compiled_de
     assert [tuple(row)[:2] for row in seen.take().tolist()] == wanted * 5
 
 
-def test_a_batch_stage_before_a_writer_does_not_change_the_next_lap(compiled_device):
+@pytest.mark.parametrize("after", [[], [lower_ttl]], ids=["last", "before a writer"])
+def test_a_batch_stage_does_not_change_the_next_lap(compiled_device, after):
     firsts = []
 
     @gpupkt.batch_stage
@@ -174,7 +175,7 @@ def test_a_batch_stage_before_a_writer_does_not_change_the_next_lap(compiled_dev
         firsts.extend(batch.data[:, 0].tolist())
         batch.data[:, 0] += 1
 
-    stages = [add_one, gpupkt.stage(lower_ttl)]
+    stages = [add_one, *map(gpupkt.stage, after)]
     gpupkt.Pipeline("gen:?flows=4&count=40", stages, "null:", device=compiled_device, batch_size=4).run()
     assert firsts == firsts[:1] * 40
 

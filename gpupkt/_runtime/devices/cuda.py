@@ -122,7 +122,7 @@ class CudaDevice(ComputeDevice):
         is_on_gpu = any(
             plan.first_writer in group and not (self._stays and group in self._core_groups) for group in last
         )
-        return is_on_gpu and not plan.copies
+        return is_on_gpu and not (plan.copies or self.program.calls)
 
     def headroom(self, slots: Slots, stack: contextlib.ExitStack) -> Headroom | None:
         config = slots.config
