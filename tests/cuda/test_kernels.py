@@ -251,17 +251,19 @@ def test_compute_sanitizer_is_clean(gpu, tool):
         "compiler/test_semantics.py",
         "packet",
         "ports/test_dpdk_stages.py",
+        "ports/test_laps.py",
         "stream/test_dpdk_streams.py",
     ]
     chosen = "cuda and (memory_kind or out_of_bounds or every_offset or truncation or chain or past_the_end"
     if tool != "racecheck":  # it takes minutes over their waits, and in turns no two threads share a word
         tests += [
             "tables/test_flow_table.py",
+            "kernels/test_match_streams.py",
             "kernels/test_rate_limit.py",
             "kernels/test_stateful_stages.py",
         ]
     chosen += " or does_not_know or one_new_flow or overspend or come_and_go or edits_and_copies or in_place"
-    chosen += " or cross_mbufs or any_alignment and full or can_grow)"
+    chosen += " or cross_mbufs or any_alignment and full or can_grow or null_counts or mostly_in_order)"
     command = [need_program("compute-sanitizer"), "--tool", tool, "--error-exitcode", "9"]
     command += [sys.executable, "-m", "pytest", "-q", "-p", "no:xdist", "-k", chosen, *tests]
     done = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True)
