@@ -11,6 +11,12 @@ matrix:
     workload: [route, flows, search]
     payload: imix
     receive_cores: [1, 16]
+  - name: one capture, with each packet searched alone
+    backend: capture
+    device: cuda
+    workload: match
+    payload: imix
+    receive_cores: 16
   - name: one capture on more and more cores
     backend: capture
     device: cpu

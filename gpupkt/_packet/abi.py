@@ -69,9 +69,7 @@ class Launch(NamedTuple):
     exits: int = 0  # the outputs that stages can send to at once
     back: int = 0  # the one that replies go to, or -1
     headroom: int = 0  # rows that say where packets can grow and be cloned; see _engine/headroom.pyx
-    data_room: int = (
-        0  # unless it is 0, those rows have no bounds: each packet has the least room that is due
-    )
+    data_room: int = 0  # unless it is 0, `open_room` works out each packet's bounds from this, not those rows
     untruncated: int = 0  # that room is for its whole wire length, up to this one
     depth: int = 0  # CPU: a word for the furthest write past a first line; see _engine/kept_copies.pyx
     records: int = 0  # a row of the words that each packet has emitted, and then those words

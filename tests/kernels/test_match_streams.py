@@ -111,9 +111,8 @@ def test_streams_that_are_mostly_in_order_equal_a_plain_reassemblers(device):
 def test_the_fast_path_leaves_what_the_other_would(monkeypatch, expressions):
     def search(sent):
         stage = Match(Patterns(expressions, regex=True), limit=128, reach=64)
-        return through([*map(bytes, sent)], [stage], "python")[1].stages[0].counters, stage.scanner._streams[
-            0
-        ]
+        _, report = through([*map(bytes, sent)], [stage], "python")
+        return report.stages[0].counters, stage.scanner._streams[0]
 
     def decline(*_):
         return False

@@ -1,7 +1,6 @@
 """Packets in memory are the same in every lap, and are copied only if they must be."""
 
 import contextlib
-import inspect
 import random
 
 import pytest
@@ -157,7 +156,7 @@ def test_nothing_that_a_stage_wrote_is_there_in_the_next_lap_to_null(compiled_de
             total += pkt.u8(at) * (at + 1)
         seen.emit(pkt, pkt.length, total)
 
-    stages = [gpupkt.stage(each) if inspect.isfunction(each) else each for each in (look, *WRITERS[name])]
+    stages = [look, *WRITERS[name]]
     pipeline = gpupkt.Pipeline(
         f"{path}?preload&loop=5", stages, "null:", device=compiled_device, batch_size=7
     )
