@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from peers import COST_UNITS, GPUPKT, begin, compare, options, records_of, time_process
+from peers import COST_UNITS, GPUPKT, begin, compare, options, records_of, time_process, time_writer
 
 from gpupkt import RouteTable
 from gpupkt._bench.job import PCAP_HEADER
@@ -69,9 +69,10 @@ def route(folder: Path, routes: Path, count: int, destinations: NDArray[np.uint3
     time_process([*commands["full table"], folder / "warm.pcap", "--count", "1"])
 
     def run(command: list[str | Path]) -> tuple[float, ...]:
-        cost = time_process([*command, folder / "out.pcap"])
-        check(folder / "out.pcap", count, destinations)
-        (folder / "out.pcap").unlink()
+        out = folder / "out.pcap"
+        cost = time_writer([*command, out], out, source.stat().st_size)
+        check(out, count, destinations)
+        out.unlink()
         return count / cost.seconds / 1e6, *cost
 
     cases = {name: functools.partial(run, command) for name, command in commands.items()}
